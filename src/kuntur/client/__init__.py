@@ -1,0 +1,1 @@
+"""Internal: the client side of the HTTP API. The commands reach a pool only through this."""

@@ -1,0 +1,67 @@
+"""A pool as its users see it: one method for each route of the HTTP API."""
+
+import os
+from collections.abc import Iterator
+
+from kuntur.client.connection import Connection
+from kuntur.protocol import api
+from kuntur.protocol.jobs import Ad, ClusterSpec, JobRows
+
+
+class Pool:
+    """Every method raises KunturError on a refusal, and its subclass NoPool if nothing answers."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+
+    def info(self) -> api.PoolInfo:
+        return self.connection.call("/v1/pool", None, api.PoolInfo)
+
+    def submission(self) -> "Submission":
+        return Submission(self.connection)
+
+    def jobs(self, query: api.JobQuery) -> Iterator[JobRows]:
+        return self.connection.stream("/v1/jobs", query, JobRows)
+
+    def history(self, query: api.HistoryQuery) -> Iterator[JobRows]:
+        return self.connection.stream("/v1/history", query, JobRows)
+
+    def machines(self, constraint: str | None = None) -> list[Ad]:
+        return self.connection.call("/v1/machines", api.MachineQuery(constraint), api.Machines).ads
+
+    def act(self, request: api.Act) -> api.Acted:
+        return self.connection.call("/v1/actions", request, api.Acted, repeatable=False)
+
+    def progress(self, clusters: list[int], wait: float = 0.0) -> api.Progress:
+        return self.connection.call("/v1/progress", api.ProgressQuery(clusters, wait), api.Progress)
+
+    def log_backlog(self, query: api.LogQuery) -> api.LogBacklog:
+        return self.connection.call("/v1/log-backlog", query, api.LogBacklog)
+
+
+class Submission:
+    """One all-or-nothing submission, whose key makes it safe to send again after a crash."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._key = os.urandom(16).hex()
+        self._reserved = 0
+
+    def next_cluster(self) -> int:
+        request = api.Reserve(self._key, self._reserved)
+        cluster = self._connection.call("/v1/reservations", request, api.Reserved).cluster
+        self._reserved += 1
+        return cluster
+
+    def commit(self, clusters: list[ClusterSpec]) -> list[str]:
+        """Queues the clusters, durably, and returns the scheduler's warnings."""
+        request = api.Submit(self._key, clusters)
+        return self._connection.call("/v1/submissions", request, api.Submitted).warnings
+
+
+def connect(name: str | None = None) -> Pool:
+    """The pool that the environment names. `name` is the value of a `-name` or `-pool` flag."""
+    pool = Pool(Connection.from_environment())
+    if name is not None:
+        pool.connection.expect(name, pool.info())
+    return pool

@@ -1,0 +1,153 @@
+"""Requests and replies of the scheduler's HTTP API, which travel as JSON."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from kuntur.protocol.jobs import Ad, ClusterSpec, Status
+
+
+class Request(Struct, frozen=True, forbid_unknown_fields=True):
+    """A scheduler that does not know a field refuses it, rather than do something else in silence."""
+
+
+class Refusal(Struct, frozen=True):
+    """The body of every reply that is not a success."""
+
+    error: str
+
+
+class PoolInfo(Struct, frozen=True):
+    """`totals` counts every job in the queue by status, and `own_totals` the caller's."""
+
+    name: str
+    address: str
+    version: str
+    user: str
+    is_admin: bool
+    time: int
+    totals: dict[Status, int]
+    own_totals: dict[Status, int]
+
+
+class Reserve(Request, frozen=True):
+    """Asks for the number of a submission's `index`-th cluster, which its macros may need."""
+
+    key: str
+    index: int = 0
+
+
+class Reserved(Struct, frozen=True):
+    cluster: int
+
+
+class Submit(Request, frozen=True):
+    """Queues all of the clusters or none. Sent again with the same key, it queues nothing more."""
+
+    key: str
+    clusters: list[ClusterSpec]
+
+
+class Submitted(Struct, frozen=True):
+    warnings: list[str]
+
+
+class JobId(Struct, frozen=True, array_like=True):
+    """A job or, without `proc`, all jobs of a cluster."""
+
+    cluster: int
+    proc: int | None = None
+
+    def __str__(self) -> str:
+        return str(self.cluster) if self.proc is None else f"{self.cluster}.{self.proc}"
+
+
+class Selection(Request, frozen=True):
+    """Jobs named in `ids` or owned by one of `owners` (all jobs if both are empty) that meet `constraint`."""
+
+    ids: list[JobId] = []
+    owners: list[str] = []
+    constraint: str | None = None
+
+
+class JobQuery(Request, frozen=True):
+    """The answer is a `JobRows` a line: the queue in the order of ids, the history newest first.
+
+    With a `projection`, ads hold those attributes and the ones that their expressions refer to.
+    """
+
+    selection: Selection = Selection()
+    projection: list[str] | None = None
+    limit: int | None = None
+
+
+class HistoryQuery(JobQuery, frozen=True):
+    """Stops before the first job for which the expression `until` is true."""
+
+    until: str | None = None
+    oldest_first: bool = False
+
+
+class MachineQuery(Request, frozen=True):
+    constraint: str | None = None
+
+
+class Machines(Struct, frozen=True):
+    """For each machine, its partitionable slot and then a dynamic slot for each running job."""
+
+    ads: list[Ad]
+
+
+Action = Literal["remove", "force_remove", "hold", "release"]
+
+
+class Act(Request, frozen=True):
+    """A selection with neither ids nor owners reaches only the caller's own jobs, unless it is an admin."""
+
+    action: Action
+    selection: Selection
+    reason: str | None = None
+    subcode: int = 0
+
+
+class Acted(Struct):
+    """How many of the selected jobs met each fate."""
+
+    done: int = 0
+    already_done: int = 0
+    wrong_status: int = 0
+    denied: int = 0
+
+
+class ProgressQuery(Request, frozen=True):
+    """Answered once none of the clusters' jobs is idle or running, or else after `wait` seconds."""
+
+    clusters: list[int]
+    wait: float = 0.0
+
+
+class Progress(Struct, frozen=True):
+    """`queued` counts the jobs that are still in the queue.
+
+    `failed` counts those that left it without success, for clusters that still have a job in it.
+    `unmatched` counts the idle jobs that no machine in the pool could run even if it were empty, and
+    `unmatched_reason` explains one of them.
+    """
+
+    queued: dict[Status, int]
+    failed: int
+    unmatched: int
+    unmatched_reason: str
+
+
+class LogQuery(Request, frozen=True):
+    """`path` is the absolute path of a job log, as ClassAd string text."""
+
+    path: str
+
+
+class LogBacklog(Struct, frozen=True):
+    """How many entries the pool still has to write to a job log, and why, if it has failed to."""
+
+    entries: int
+    error: str = ""
