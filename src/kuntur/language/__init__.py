@@ -1,0 +1,1 @@
+"""The languages of the files that people write: macros, submit files and configuration."""
