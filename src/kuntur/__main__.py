@@ -1,0 +1,5 @@
+"""`python -m kuntur`, the same as the `kuntur` command."""
+
+from kuntur.cli.main import main
+
+raise SystemExit(main())

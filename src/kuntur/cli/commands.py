@@ -1,0 +1,31 @@
+"""The table of commands. A new command is one more row."""
+
+from typing import NamedTuple
+
+
+class Command(NamedTuple):
+    """`target` is "module:function", of the type `(argv: list[str]) -> int`.
+
+    `in_htcondor` says that HTCondor has `condor_NAME`, so that `kuntur shims` writes one too.
+    """
+
+    target: str
+    summary: str
+    in_htcondor: bool = False
+
+
+COMMANDS: dict[str, Command] = {
+    "run": Command("kuntur.cli.run:main", "Submit a file, show its progress and report what failed"),
+    "submit": Command("kuntur.cli.submit:main", "Queue the jobs of a submit file", in_htcondor=True),
+    "q": Command("kuntur.cli.queue:main", "List the jobs in the queue", in_htcondor=True),
+    "history": Command("kuntur.cli.history:main", "List the jobs that have left it", in_htcondor=True),
+    "status": Command("kuntur.cli.status:main", "List the pool's machines and slots", in_htcondor=True),
+    "rm": Command("kuntur.cli.actions:remove", "Remove jobs", in_htcondor=True),
+    "hold": Command("kuntur.cli.actions:hold", "Stop jobs and keep them in the queue", in_htcondor=True),
+    "release": Command("kuntur.cli.actions:release", "Let held jobs run again", in_htcondor=True),
+    "wait": Command("kuntur.cli.wait:main", "Wait for the jobs in a job log to end", in_htcondor=True),
+    "version": Command("kuntur.cli.version:main", "Print the version", in_htcondor=True),
+    "shims": Command("kuntur.cli.shims:main", "Write condor_submit, condor_q... into a folder"),
+    "up": Command("kuntur.cli.pool.personal:up", "Start the personal pool in the background"),
+    "down": Command("kuntur.cli.pool.personal:down", "Stop the personal pool"),
+}
