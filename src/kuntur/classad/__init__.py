@@ -1,0 +1,1 @@
+"""ClassAds: HTCondor's expression language."""

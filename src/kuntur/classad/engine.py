@@ -1,0 +1,66 @@
+"""The ClassAd language as the rest of Kuntur uses it. The modules behind this one are its own affair."""
+
+from kuntur.classad.errors import ExpressionError
+from kuntur.classad.frames import Evaluation, Frame
+from kuntur.classad.parser import parse, parse_old
+from kuntur.classad.references import References, conjuncts, references
+from kuntur.classad.scopes import EMPTY, Scope, TextScope
+from kuntur.classad.spelling import is_attribute_name, quote
+from kuntur.classad.syntax import Expr, as_expr
+from kuntur.classad.times import AbsTime, RelTime
+from kuntur.classad.values import ERROR, UNDEFINED, AdValue, ListValue, Val, is_true
+
+__all__ = [
+    "EMPTY",
+    "ERROR",
+    "UNDEFINED",
+    "AbsTime",
+    "AdValue",
+    "Expr",
+    "ExpressionError",
+    "ListValue",
+    "References",
+    "RelTime",
+    "Scope",
+    "TextScope",
+    "Val",
+    "conjuncts",
+    "evaluate",
+    "evaluate_attribute",
+    "is_attribute_name",
+    "is_true",
+    "parse",
+    "parse_old",
+    "quote",
+    "references",
+    "to_old",
+    "value_text",
+]
+
+
+def evaluate(expr: Expr, my: Scope = EMPTY, target: Scope | None = None, *, now: float | None = None) -> Val:
+    """The value of `expr` in `my`, matched against `target`. Never raises.
+
+    Given `now`, in seconds since the epoch, the expression takes the time from it and not from a clock.
+    """
+    return Frame(Evaluation(now), my, target).guarded(expr)
+
+
+def evaluate_attribute(key: str, my: Scope, target: Scope | None = None, *, now: float | None = None) -> Val:
+    """The value of the attribute of `my` whose lower-case name is `key`, or UNDEFINED. Never raises."""
+    found = my.lookup(key)
+    if isinstance(found, Expr):
+        return Frame(Evaluation(now), my, target).guarded(found, key)
+    return UNDEFINED if found is None else found
+
+
+def value_text(value: Val) -> str:
+    """Canonical text for any value. The members of a list or an ad appear as they were written."""
+    return quote(value) if isinstance(value, str) else as_expr(value).text
+
+
+def to_old(text: str) -> str:
+    """Canonical text in the old syntax. The two differ only in escapes, reals, `is` and `isnt`."""
+    if "\\" in text or " is" in text or "E+" in text or "E-" in text:
+        return parse(text).old_text
+    return text

@@ -1,0 +1,65 @@
+"""Where attributes come from."""
+
+from collections.abc import Iterable, Mapping
+from typing import Protocol, TypeAlias
+
+from kuntur.classad.errors import ExpressionError
+from kuntur.classad.parser import parse
+from kuntur.classad.syntax import Expr, Literal
+from kuntur.classad.values import ERROR, lower
+
+Binding: TypeAlias = Expr | bool | int | float | str
+
+
+class Scope(Protocol):
+    """An ad, as far as evaluation needs one.
+
+    A scope that also has `bindings()`, giving each name with its Expr, can be sized and printed whole.
+    """
+
+    def lookup(self, key: str) -> Binding | None:
+        """The attribute whose lower-case name is `key`, or None. A plain value stands for a literal."""
+
+
+class TextScope:
+    """A scope over names in any case and new-syntax texts, each parsed when it is first read.
+
+    The mapping must not change while the scope is in use. A text that does not parse is ERROR.
+    """
+
+    __slots__ = ("_ad", "_parsed", "_texts")
+
+    def __init__(self, ad: Mapping[str, str]) -> None:
+        self._ad = ad
+        self._texts: dict[str, str] | None = None
+        self._parsed: dict[str, Binding] = {}
+
+    def lookup(self, key: str) -> Binding | None:
+        found = self._parsed.get(key)
+        if found is not None:
+            return found
+        if self._texts is None:
+            self._texts = {lower(name): text for name, text in self._ad.items()}
+        text = self._texts.get(key)
+        if text is None:
+            return None
+        found = self._parsed[key] = binding(_parse_or_error(text))
+        return found
+
+    def bindings(self) -> Iterable[tuple[str, Expr]]:
+        return ((name, _parse_or_error(text)) for name, text in self._ad.items())
+
+
+def binding(expr: Expr) -> Binding:
+    """A literal's plain value, which evaluation takes as it is; any other expression unchanged."""
+    return expr.value if isinstance(expr, Literal) and isinstance(expr.value, (int, float, str)) else expr
+
+
+def _parse_or_error(text: str) -> Expr:
+    try:
+        return parse(text)
+    except ExpressionError:
+        return Literal(ERROR)
+
+
+EMPTY: Scope = TextScope({})
