@@ -86,8 +86,7 @@ def _select_from(base: Val, key: str) -> Val:
     if isinstance(base, AdValue):
         return base.frame.select(key)
     if isinstance(base, ListValue):
-        frame = base.frame
-        return frame.list_of([_select_from(frame.evaluate(member), key) for member in base.expr.children])
+        return base.frame.list_of([_select_from(member, key) for member in base.members()])
     return mismatch(base, base)
 
 
@@ -189,7 +188,11 @@ def _conditional(expr: Conditional | Call) -> Code:
 def _call(expr: Call) -> Code:
     if expr.key == "ifthenelse" and len(expr.children) == 3:
         return _conditional(expr)
-    return _constant(ERROR)
+    # Most commands call no function, so they need not import any.
+    from kuntur.classad.functions.table import BUILTINS
+
+    builtin = BUILTINS.get(expr.key)
+    return _constant(ERROR) if builtin is None else builtin.compile(expr.children)
 
 
 _COMPILERS: Mapping[type[Expr], Callable[[Any], Code]] = {

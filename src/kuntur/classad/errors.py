@@ -23,5 +23,9 @@ class ExpressionError(ClassAdException):
         return f"{self.cause} at character {self.offset + 1}{near}"
 
 
+class BadArgument(Exception):
+    """Makes the function call under way an ERROR."""
+
+
 class LimitExceeded(Exception):
     """Ends a whole evaluation. Were it a mere ERROR value, `isError` could carry on after it."""

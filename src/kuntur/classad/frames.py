@@ -7,11 +7,18 @@ A name is sought in the ad that holds the expression, then in the ads that enclo
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from kuntur.classad.compiler import compile_expr
 from kuntur.classad.errors import LimitExceeded
-from kuntur.classad.limits import CHARACTERS_PER_STEP, DEPTH_MAX, REGEX_SECONDS_MAX, STEPS_MAX
+from kuntur.classad.limits import (
+    CHARACTERS_PER_STEP,
+    DEPTH_MAX,
+    LIST_LENGTH_MAX,
+    NESTING_MAX,
+    REGEX_SECONDS_MAX,
+    STEPS_MAX,
+)
 from kuntur.classad.scopes import Binding, Scope
 from kuntur.classad.syntax import Expr, ListExpr, Literal, Record, as_expr
 from kuntur.classad.values import ERROR, UNDEFINED, AdValue, ListValue, Val, lower
@@ -148,10 +155,16 @@ class Frame:
         bindings = getattr(self.scope, "bindings", None)
         return None if bindings is None else Record(bindings())
 
-    def list_of(self, values: list[Val]) -> ListValue:
-        members = ListExpr([as_expr(value) for value in values])
-        self.evaluation.spend(members.weight)
-        return ListValue(members, self)
+    def list_of(self, values: Sequence[Val]) -> ListValue:
+        if len(values) > LIST_LENGTH_MAX:
+            raise LimitExceeded
+        members = []
+        for value in values:
+            members.append(member := as_expr(value))
+            self.evaluation.spend(member.weight)
+            if member.height >= NESTING_MAX:
+                raise LimitExceeded
+        return ListValue(ListExpr(members), self)
 
     def guarded(self, expr: Expr, key: str | None = None) -> Val:
         """Evaluate from outside the language, as attribute `key` if one is given. Never raises."""

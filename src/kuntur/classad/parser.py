@@ -190,9 +190,9 @@ class _Parser:
             return ListExpr(self._sequence("}"))
         if self._accept("["):
             return self._record()
-        if self._accept("."):
-            return Name(self._name(), outermost=True)
-        self._unexpected("a value")
+        if not self._accept("."):
+            self._unexpected("a value")
+        return Name(self._name(), outermost=True)
 
     def _sequence(self, closing: str) -> list[Expr]:
         members: list[Expr] = []
@@ -203,7 +203,7 @@ class _Parser:
         return members
 
     def _record(self) -> Record:
-        bindings = []
+        bindings: list[tuple[str, Expr]] = []
         closable = True
         while not (closable and self._accept("]")):
             if self._accept(";"):

@@ -39,6 +39,10 @@ class ListValue:
         self.expr = expr
         self.frame = frame
 
+    def members(self) -> list[Val]:
+        """Draws on the budgets of the evaluation that made the list, so call it only within that."""
+        return [self.frame.evaluate(member) for member in self.expr.children]
+
 
 class AdValue:
     """A nested ad, or one side of a match."""
