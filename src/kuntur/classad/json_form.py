@@ -9,7 +9,6 @@ from kuntur.classad.limits import NESTING_MAX
 from kuntur.classad.parser import parse
 from kuntur.classad.spelling import OLD
 from kuntur.classad.syntax import Expr, ListExpr, Literal, Record
-from kuntur.classad.times import RelTime
 from kuntur.classad.values import INTEGER_MAX, INTEGER_MIN, UNDEFINED, from_bytes, to_bytes
 
 _ESCAPES = {'"': '\\"', "\\": "\\\\", "\b": "\\b", "\f": "\\f", "\n": "\\n", "\r": "\\r", "\t": "\\t"}
@@ -28,7 +27,7 @@ def write_object(bindings: Iterable[tuple[str, Expr]], margin: str) -> str:
 
 def _write(expr: Expr, margin: str) -> str:
     if isinstance(expr, Literal):
-        value = expr.value.seconds if isinstance(expr.value, RelTime) else expr.value
+        value = expr.value
         if isinstance(value, str):
             return f'"{_escape(value)}"'
         if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):

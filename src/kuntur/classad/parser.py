@@ -23,7 +23,7 @@ from kuntur.classad.syntax import (
     Subscript,
     Unary,
 )
-from kuntur.classad.times import AbsTime, RelTime
+from kuntur.classad.times import AbsTime, parse_interval
 from kuntur.classad.values import ERROR, INTEGER_MAX, INTEGER_MIN, UNDEFINED, from_bytes, to_bytes
 
 _LOOSEST_FIRST = ["||", "&&", "|", "^", "&", "== != is isnt", "< <= > >=", "<< >> >>>", "+ -", "* / %"]
@@ -36,7 +36,7 @@ _CONSTANTS = {
     "undefined": Literal(UNDEFINED),
     "error": Literal(ERROR),
 }
-_TIME_LITERALS = {"abstime": AbsTime.parse, "reltime": RelTime.parse}
+_TIME_READERS = {"abstime": AbsTime.parse, "reltime": parse_interval}
 
 _SAFE_INTEGER_DIGITS = 18
 # No character of the source prints as more than this many of canonical text.
@@ -221,11 +221,12 @@ class _Parser:
 
     def _call(self, name: str, arguments: list[Expr], start: int) -> Expr:
         match arguments:
-            case [Literal(value=str(text))] if name.lower() in _TIME_LITERALS:
-                time = _TIME_LITERALS[name.lower()](text)
+            case [Literal(value=str(text))] if name.lower() in _TIME_READERS:
+                time = _TIME_READERS[name.lower()](text)
                 if time is None:
                     raise ExpressionError(f"{name} cannot read this time", start, self._text)
-                return Literal(time)
+                if isinstance(time, AbsTime):
+                    return Literal(time)  # Fixed now, since the text may rely on the writer's time zone.
         return Call(name, arguments)
 
     def _number(self, digits: str, start: int) -> Expr:

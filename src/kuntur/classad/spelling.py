@@ -104,11 +104,10 @@ class _Canonical(Style):
         return text if float(text) == real else f"{real:.16E}"
 
     def time(self, time: AbsTime | RelTime) -> str:
-        if time.parse(str(time)) == time:
-            return super().time(time)
-        if isinstance(time, AbsTime):
-            return f"absTime({time.seconds},{time.offset})"
-        return f"relTime({self.real(time.seconds)})"
+        if isinstance(time, RelTime):  # Given a string, relTime would return a real.
+            return f"relTime({self.scalar(int(time.seconds) if time.seconds.is_integer() else time.seconds)})"
+        exact = AbsTime.parse(str(time)) == time
+        return super().time(time) if exact else f"absTime({time.seconds},{time.offset})"
 
 
 class _Old(Style):

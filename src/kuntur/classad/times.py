@@ -79,31 +79,28 @@ class RelTime:
             raise OverflowError("interval out of range")
         self.seconds = float(seconds)
 
-    @classmethod
-    def parse(cls, text: str) -> "RelTime | None":
-        """Read `[-][days+][[hours:]minutes:]seconds`, or the same with the letters d, h, m and s."""
-        match = re.fullmatch(_REVERSED_INTERVAL, text[::-1], re.ASCII | re.IGNORECASE)
-        if match is None:
-            return None
-        seconds, minutes, hours, days = (float("0" + part[::-1]) for part in match.groups("")[:4])
-        total = days * DAY_SECONDS + hours * 3600 + minutes * 60 + seconds
-        return cls(-total if match[5] else total) if total < _INTERVAL_MAX else None
-
     def __str__(self) -> str:
-        days, hours, minutes, whole = split_seconds(int(abs(self.seconds)))
-        seconds = f"{whole + abs(self.seconds) % 1:02g}"
-        sign = "-" if self.seconds < 0 else ""
-        if days:
-            return f"{sign}{days}+{hours:02}:{minutes:02}:{seconds}"
-        if hours:
-            return f"{sign}{hours:02}:{minutes:02}:{seconds}"
-        return f"{sign}{minutes:02}:{seconds}" if minutes else sign + seconds
+        """`days+hh:mm:ss` in whole seconds, less the leading parts that are zero."""
+        days, hours, minutes, seconds = split_seconds(int(abs(self.seconds)))
+        clock = f"{hours:02}:{minutes:02}:{seconds:02}"
+        text = f"{days}+{clock}" if days else clock.removeprefix("00:").removeprefix("00:")
+        return "-" + text if self.seconds <= -1 else text
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, RelTime) and self.seconds == other.seconds
 
     def __hash__(self) -> int:
         return hash(self.seconds)
+
+
+def parse_interval(text: str) -> float | None:
+    """The seconds in `[-][days+][[hours:]minutes:]seconds`, or the same with the letters d, h, m and s."""
+    match = re.fullmatch(_REVERSED_INTERVAL, text[::-1], re.ASCII | re.IGNORECASE)
+    if match is None:
+        return None
+    seconds, minutes, hours, days = (float("0" + part[::-1]) for part in match.groups("")[:4])
+    total = days * DAY_SECONDS + hours * 3600 + minutes * 60 + seconds
+    return -total if match[5] else total
 
 
 def local_offset(seconds: int) -> int:

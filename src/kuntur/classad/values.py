@@ -25,6 +25,9 @@ class Special(Enum):
     def __repr__(self) -> str:
         return self.name
 
+    def __str__(self) -> str:
+        return self.value
+
 
 UNDEFINED: Final = Special.UNDEFINED
 ERROR: Final = Special.ERROR

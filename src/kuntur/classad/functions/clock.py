@@ -6,7 +6,7 @@ from kuntur.classad.errors import BadArgument
 from kuntur.classad.frames import Frame
 from kuntur.classad.functions.conversions import as_integer, truncate
 from kuntur.classad.syntax import Literal, Record
-from kuntur.classad.times import DAY_SECONDS, AbsTime, RelTime, local_offset, split_seconds
+from kuntur.classad.times import DAY_SECONDS, AbsTime, RelTime, local_offset, parse_interval, split_seconds
 from kuntur.classad.values import ERROR, UNDEFINED, AdValue, Scalar, Val
 
 _CALENDAR_FIELDS = ("Year", "Month", "Day", "Hours", "Minutes", "Seconds")
@@ -40,7 +40,8 @@ def absolute(frame: Frame, value: Val | None = None, zone: Val | None = None) ->
 
 def relative(frame: Frame, value: Val) -> Val:
     if isinstance(value, str):
-        return RelTime.parse(_scanned(frame, value)) or ERROR
+        seconds = parse_interval(_scanned(frame, value))
+        return ERROR if seconds is None else seconds  # A real, as in HTCondor, whatever its manual says.
     return RelTime(value.seconds if isinstance(value, AbsTime) else _seconds(value))
 
 
@@ -78,7 +79,8 @@ def field(name: str, value: Val) -> Val:
 
 def split(frame: Frame, value: Val) -> AdValue:
     fields = _split_interval(value) if isinstance(value, RelTime) else _split_instant(_instant(value))
-    return AdValue(frame.nested(Record((name, Literal(part)) for name, part in fields.items())))
+    record = Record((name, Literal(part)) for name, part in fields.items())
+    return AdValue(Frame(frame.evaluation, record, target=None))
 
 
 def _split_instant(instant: AbsTime) -> dict[str, Scalar]:

@@ -62,8 +62,11 @@ def average(members: list[Val]) -> Val:
 
 
 def extreme(choose: Callable[[list[float]], float], members: list[Val]) -> Val:
+    """The result is a real if any member is."""
     numbers = _numbers(members)
-    return choose(numbers) if numbers else UNDEFINED
+    if len(numbers) < 2:
+        return numbers[0] if numbers else UNDEFINED
+    return (float if float in map(type, numbers) else int)(choose(numbers))
 
 
 def _numbers(members: list[Val]) -> list[float]:

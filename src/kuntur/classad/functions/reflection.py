@@ -24,12 +24,8 @@ def unparse(frame: Frame, reference: Expr) -> str:
     """The text of an attribute of this very ad. Any other reference gives an empty string."""
     if not isinstance(reference, (Name, Select)):
         raise BadArgument
-    own = (
-        isinstance(reference, Name)
-        and not reference.outermost
-        and frame.scope.lookup(reference.key) is not None
-    )
-    if not own or (located := locate(frame, reference)) is None:
+    located = locate(frame, reference) if isinstance(reference, Name) and not reference.outermost else None
+    if located is None or located.frame is not frame:
         return ""
     frame.evaluation.spend(located.expr.weight * located.expr.height)  # Each level is indented anew.
     return located.expr.render(PRETTY)

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable
 from itertools import dropwhile
-from os.path import commonprefix
 
 from kuntur.classad.frames import Frame
 from kuntur.classad.functions.builtin import check_length
@@ -56,13 +55,13 @@ def compare(fold: Callable[[bytes], bytes], left: str, right: str) -> int:
 
 def compare_versions(left: str, right: str) -> int:
     """Order runs of digits by value, as strverscmp does: with more leading zeros, a run comes earlier."""
-    if left == right:
-        return 0
     first, second = to_bytes(left) + b"\0", to_bytes(right) + b"\0"
-    common = commonprefix([first, second])
-    start = len(common.rstrip(_DIGITS))
+    fork = next((index for index, byte in enumerate(first) if byte != second[index]), None)
+    if fork is None:
+        return 0
+    start = len(first[:fork].rstrip(_DIGITS))
     runs = [_leading(_DIGITS, version[start:]) for version in (first, second)]
-    difference = _signed(first[len(common)]) - _signed(second[len(common)])
+    difference = _signed(first[fork]) - _signed(second[fork])
     if not all(runs):
         return difference
     zeros = [len(_leading(b"0", run[:-1])) for run in runs]
