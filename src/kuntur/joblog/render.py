@@ -18,8 +18,18 @@ TEXT_LENGTH_MAX = 8191
 
 # Control characters, and the others at which `str.splitlines` breaks a line.
 _BREAKS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]")
-_UNITS = {"Disk": "Disk (KB)", "Memory": "Memory (MB)"}
+_THREE_DIGITS = [b"%03d" % number for number in range(1000)]
+_TABLE_TITLE = "Partitionable Resources"
+_LABELS = {
+    "Disk": "Disk (KB)",
+    "Memory": "Memory (MB)",
+    "TimeExecute": "TimeExecute (s)",
+    "TimeSlotBusy": "TimeSlotBusy (s)",
+}
 _NO_CPU = "Usr 0 00:00:00, Sys 0 00:00:00"
+
+# A resource's name, request and allocation.
+_Row = tuple[str, int | None, int | None]
 
 
 def render(entry: Entry) -> Iterator[bytes]:
@@ -29,7 +39,10 @@ def render(entry: Entry) -> Iterator[bytes]:
     before = b"%03d (%03d." % (code, entry.cluster)
     after = b".000) " + text.encode(errors="backslashreplace")
     for proc in range(entry.first, entry.first + entry.count):
-        yield b"%b%03d%b" % (before, proc, after)
+        # Formatting a number costs more than all the rest, so its last three digits are looked up.
+        if proc == entry.first or proc % 1000 == 0:
+            thousands = b"%b%d" % (before, proc // 1000) if proc >= 1000 else before
+        yield thousands + _THREE_DIGITS[proc % 1000] + after
 
 
 def _line(text: str) -> str:
@@ -63,35 +76,39 @@ def _exit(exit: Exit) -> str:
 
 
 def _resource_table(report: RunReport) -> str:
-    """Readers find the columns by the header's positions, so a wide value widens its whole column."""
-    rows = [(row.name, row.usage, row.request, row.allocated) for row in report.resources]
-    if not rows:
+    if not report.resources:
         return ""
+    usages = [row.usage for row in report.resources]
     if report.executing_seconds is not None:
-        rows.append(("TimeExecute (s)", report.executing_seconds, None, None))
-    rows.append(("TimeSlotBusy (s)", report.busy_seconds, None, None))
+        usages.append(report.executing_seconds)
+    usages.append(report.busy_seconds)
     # Whole numbers line up with the decimal point of any fraction.
-    padding = "   " if any(row[1] and row[1] % 1 for row in rows) else ""
-    cells = [
-        (
-            _UNITS.get(name) or _line(name),
-            "" if usage is None else f"{usage:.2f}" if usage % 1 else f"{int(usage)}{padding}",
-            "" if request is None else str(request),
-            "" if allocated is None else str(allocated),
-        )
-        for name, usage, request, allocated in rows
+    whole = "%d   " if [usage for usage in usages if usage and usage % 1] else "%d"
+    cells = ["" if usage is None else ("%.2f" if usage % 1 else whole) % usage for usage in usages]
+    rows = tuple([(row.name, row.request, row.allocated) for row in report.resources])
+    template = _table_template(rows, report.executing_seconds is not None, max(8, *map(len, cells)))
+    return template % tuple(cells)
+
+
+@lru_cache(maxsize=256)
+def _table_template(resources: tuple[_Row, ...], executed: bool, usage_width: int) -> str:
+    """The table with a `%s` for each usage, which is all that differs among the jobs of a sweep.
+
+    Readers find the columns by the header's positions, so a wide value widens its whole column.
+    """
+    times = ["TimeExecute", "TimeSlotBusy"] if executed else ["TimeSlotBusy"]
+    rows = [
+        (_LABELS.get(name) or _line(name), *("" if n is None else str(n) for n in amounts))
+        for name, *amounts in (*resources, *((name, None, None) for name in times))
     ]
-    header, line = _table_layout(*(max(map(len, column)) for column in zip(*cells, strict=True)))
-    return header + "".join([line % row for row in cells])
+    names, requests, allocations = (max(map(len, column)) for column in zip(*rows, strict=True))
 
+    def line(label: str, usage: str, request: str, allocated: str) -> str:
+        label = label.ljust(max(names + 3, len(_TABLE_TITLE))).replace("%", "%%")
+        return f"\t{label} : {usage} {request:>{max(requests, 8)}} {allocated:>{max(allocations, 9)}} \n"
 
-@lru_cache(maxsize=64)
-def _table_layout(name: int, usage: int, request: int, allocated: int) -> tuple[str, str]:
-    """The header, and the template of a row, given the length of each column's longest cell."""
-    numbers = f"%{max(usage, 8)}s %{max(request, 8)}s %{max(allocated, 9)}s \n"
-    name = max(name, 20)
-    header = f"\t{'Partitionable Resources':{name + 3}} : " + numbers % ("Usage", "Request", "Allocated")
-    return header, f"\t   %-{name}s : {numbers}"
+    header = line(_TABLE_TITLE, "Usage".rjust(usage_width), "Request", "Allocated")
+    return header + "".join(line(f"   {name}", f"%{usage_width}s", *amounts) for name, *amounts in rows)
 
 
 def _submitted(event: joblog.JobSubmitted) -> str:
