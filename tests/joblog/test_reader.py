@@ -1,5 +1,6 @@
 import re
 import tracemalloc
+from contextlib import closing
 from datetime import UTC, datetime
 from itertools import pairwise
 from pathlib import Path
@@ -40,7 +41,8 @@ def path(tmp_path):
 
 @pytest.fixture
 def log(path):
-    with LogReader(str(path)) as log:
+    path.touch()
+    with closing(LogReader(str(path))) as log:
         yield log
 
 
@@ -89,13 +91,6 @@ def test_an_event_that_its_writer_abandoned_is_passed_over():
         2,
         3,
     ]
-
-
-def test_a_log_that_appears_later(path, log):
-    with pytest.raises(FileNotFoundError):
-        log.read()
-    path.write_bytes(event(1))
-    assert clusters(log) == [1]
 
 
 @pytest.mark.parametrize("after", [[7], [7, 8], [7, 8, 9]])

@@ -4,11 +4,11 @@ An event counts once its closing `...` line is there, so a torn one waits for th
 an event is passed over. Each byte is read and searched once.
 """
 
+import io
 import os
 import re
 from datetime import datetime
-from types import TracebackType
-from typing import BinaryIO, NamedTuple, Self
+from typing import NamedTuple
 
 READ_BYTES = 1 << 20
 EVENT_BYTES_MAX = 4 << 20
@@ -74,35 +74,22 @@ class EventParser:
 
 
 class LogReader:
-    """Reads what has been added to the log at `path`.
+    """Reads what has been added to the log at `path`. Raises OSError if that cannot be opened.
 
     If the file is truncated or rewritten, reading starts again from its beginning. If another file takes
     its name, the old one is first read to its end.
     """
 
     def __init__(self, path: str) -> None:
-        self.path = path
-        self._file: BinaryIO | None = None
+        self._path = path
+        self._file = io.FileIO(path)
         self._rewind()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
-        self.close()
-
     def close(self) -> None:
-        if self._file is not None:
-            self._file.close()
-            self._file = None
+        self._file.close()
 
     def read(self) -> list[LoggedEvent]:
-        """The next events, a bounded number at a time; an empty list once the reader has caught up.
-
-        Raises OSError if the log cannot be opened, as when it does not exist yet.
-        """
+        """The next events, a bounded number at a time; an empty list once the reader has caught up."""
         while data := self._next_bytes():
             if events := self._parser.feed(data):
                 return events
@@ -114,9 +101,8 @@ class LogReader:
         self._witness = b""
 
     def _next_bytes(self) -> bytes:
-        if self._file is None:
-            self._file = open(self.path, "rb", buffering=0)  # noqa: SIM115 (kept until `close`)
-            self._rewind()
+        # Look at the name first: what the old file gains just before it is replaced must still be read.
+        is_replaced = self._is_replaced()
         # The size cannot show that a file was emptied and has grown again. The last bytes read can.
         self._file.seek(self._offset - len(self._witness))
         seen = self._file.read(len(self._witness) + READ_BYTES)
@@ -124,15 +110,17 @@ class LogReader:
             self._rewind()
             return self._next_bytes()
         data = seen[len(self._witness) :]
-        if not data and self._is_replaced(self._file):
-            self.close()
+        if is_replaced and not data:
+            self._file.close()
+            self._file = io.FileIO(self._path)
+            self._rewind()
             return self._next_bytes()
         self._offset += len(data)
         self._witness = seen[-_WITNESS_BYTES:]
         return data
 
-    def _is_replaced(self, file: BinaryIO) -> bool:
+    def _is_replaced(self) -> bool:
         try:
-            return not os.path.samestat(os.stat(self.path), os.fstat(file.fileno()))
+            return not os.path.samestat(os.stat(self._path), os.fstat(self._file.fileno()))
         except FileNotFoundError:
             return False

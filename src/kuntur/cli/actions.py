@@ -1,0 +1,159 @@
+"""`kuntur rm`, `hold` and `release`. What they print about each operand is HTCondor's wording."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from kuntur.cli import selecting
+from kuntur.cli.flags import Arguments, Flag, Syntax
+from kuntur.cli.terminal import advise, count_of, write
+from kuntur.client.pool import Pool
+from kuntur.protocol.api import Act, Acted, Action, HistoryQuery, JobId, Selection
+
+# Tools follow `rm` with `rm -forcex` and trust the second's status. HTCondor still has the job then, but
+# Kuntur may already have let it go, so for this long a removed job counts as forced out.
+FORCE_GRACE_SECONDS = 60
+
+
+class _Wording(NamedTuple):
+    verb: str
+    done: str
+    already_done: str
+    wrong_status: str
+
+
+_WORDING: Mapping[Action, _Wording] = {
+    "remove": _Wording("remove", "marked for removal", "already marked for removal", "cannot be removed"),
+    "force_remove": _Wording(
+        "remove",
+        "removed locally (remote state unknown)",
+        "already marked for forced removal",
+        "not in `X' state to be forcibly removed",
+    ),
+    "hold": _Wording("hold", "held", "already held", "has ended, and cannot be held"),
+    "release": _Wording("release", "released", "not held to be released", "not held to be released"),
+}
+
+
+class _Target(NamedTuple):
+    """`jobs` follows "all jobs" in a message. It is None for a single job, which has its own messages."""
+
+    selection: Selection
+    jobs: str | None
+
+
+def _syntax(command: str, description: str, extra: Sequence[Flag], examples: Sequence[str]) -> Syntax:
+    return Syntax(
+        command,
+        "[CLUSTER | CLUSTER.PROC | USER]...",
+        description,
+        flags=[
+            selecting.CONSTRAINT,
+            Flag("al[l]", "", "All of your jobs; for an administrator, everyone's"),
+            Flag("r[eason]", "TEXT", "Record this reason in the job's ad and log"),
+            *extra,
+            selecting.POOL,
+            selecting.NAME,
+        ],
+        examples=examples,
+        unsupported="ad[dr] l[ong] t[otals] d[ebug] v[ersion]",
+    )
+
+
+REMOVE = _syntax(
+    "rm",
+    "Removes jobs from the queue, stopping those that are running.",
+    [Flag("f[orcex]", "", "Drop jobs that are already removed (X) without waiting for their machine")],
+    ["kuntur rm 12", "kuntur rm -constraint 'JobStatus == 5'    # every held job"],
+)
+HOLD = _syntax(
+    "hold",
+    "Stops jobs, and keeps them in the queue until they are released.",
+    [Flag("s[ubcode]", "N", "Set HoldReasonSubCode")],
+    ["kuntur hold 12.3 -reason 'waiting for new data'"],
+)
+RELEASE = _syntax("release", "Lets held jobs run again.", [], ["kuntur release 12", "kuntur release -all"])
+
+
+def remove(argv: list[str]) -> int:
+    arguments = REMOVE.parse(argv)
+    return _act("force_remove" if arguments.has("forcex") else "remove", REMOVE, arguments)
+
+
+def hold(argv: list[str]) -> int:
+    return _act("hold", HOLD, HOLD.parse(argv))
+
+
+def release(argv: list[str]) -> int:
+    return _act("release", RELEASE, RELEASE.parse(argv))
+
+
+def _act(action: Action, syntax: Syntax, arguments: Arguments) -> int:
+    if arguments.has("all") == bool(arguments.operands or arguments.has("constraint")):
+        raise syntax.error("Say which jobs: give either -all, or ids, users or a -constraint.")
+    targets = list(_targets(arguments))
+    subcode = arguments.integer("subcode", least=-(2**31), most=2**31 - 1) or 0
+    pool, wording = selecting.chosen_pool(arguments), _WORDING[action]
+    status = 0
+    for target in targets:
+        acted = pool.act(Act(action, target.selection, arguments.value("reason"), subcode))
+        if action == "force_remove" and acted == Acted() and _was_just_removed(pool, target.selection):
+            acted = Acted(done=1)
+        if acted.done:
+            write([_success(target, wording)])
+        else:
+            advise(f"\n{_failure(target, acted, wording)}")
+            status = 1
+        if acted.denied and target.jobs is not None:
+            advise(f"{count_of(acted.denied, 'job')} of other users stayed untouched.")
+    return status
+
+
+def _targets(arguments: Arguments) -> Iterator[_Target]:
+    typed = arguments.values("constraint")
+    constraint = selecting.all_of(typed)
+    if not arguments.operands:
+        yield _Target(Selection(constraint=constraint), _matching(typed) if typed else "")
+    for word in arguments.operands:
+        named = selecting.job_or_owner(word)
+        if not isinstance(named, JobId):
+            selection, jobs, term = Selection(owners=[named]), f' of user "{named}"', f'Owner == "{named}"'
+        elif named.proc is None:
+            selection, jobs, term = Selection(ids=[named]), f" in cluster {named}", f"ClusterId == {named}"
+        else:
+            term = f"ClusterId == {named.cluster} && ProcId == {named.proc}"
+            selection, jobs = Selection(ids=[named]), ""
+        if typed:
+            yield _Target(replace(selection, constraint=constraint), _matching([*typed, term]))
+        else:
+            yield _Target(selection, jobs or None)
+
+
+def _matching(terms: list[str]) -> str:
+    text = terms[0] if len(terms) == 1 else " && ".join(f"({term})" for term in terms)
+    return f" matching constraint ({text})"
+
+
+def _was_just_removed(pool: Pool, selection: Selection) -> bool:
+    if not selection.ids or selection.constraint:
+        return False
+    recently = f"JobStatus == 3 && time() - EnteredCurrentStatus <= {FORCE_GRACE_SECONDS}"
+    return bool(list(pool.history(HistoryQuery(replace(selection, constraint=recently), [], limit=1))))
+
+
+def _success(target: _Target, wording: _Wording) -> str:
+    if target.jobs is None:
+        return f"Job {target.selection.ids[0]} {wording.done}\n"
+    return f"All jobs{target.jobs} have been {wording.done}\n"
+
+
+def _failure(target: _Target, acted: Acted, wording: _Wording) -> str:
+    if target.jobs is not None:
+        return f"Couldn't find/{wording.verb} all jobs{target.jobs}"
+    job = target.selection.ids[0]
+    if acted.denied:
+        return f"Permission denied to {wording.verb} job {job}"
+    if acted.already_done or acted.wrong_status:
+        return f"Job {job} {wording.already_done if acted.already_done else wording.wrong_status}"
+    return f"Job {job} not found"

@@ -1,0 +1,21 @@
+"""Asking a pool whether a job log is up to date. Jobs do not wait for their log, so it may lag."""
+
+import os
+
+from kuntur.classad.engine import quote
+from kuntur.client.pool import connect
+from kuntur.errors import KunturError
+from kuntur.protocol.api import LogBacklog, LogQuery
+
+
+def log_backlog(path: str) -> LogBacklog:
+    """Nothing is pending if no pool answers: the log may well be another pool's, or HTCondor's."""
+    try:
+        pool = connect()
+        # The pool knows a log by the path that its submit file gave, and follows no links.
+        for spelling in {os.path.abspath(path), os.path.realpath(path)}:
+            if (backlog := pool.log_backlog(LogQuery(quote(spelling)))).entries:
+                return backlog
+    except KunturError:
+        pass
+    return LogBacklog(0)

@@ -1,0 +1,144 @@
+"""`kuntur run`: submit, watch and report, in one command."""
+
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import TypeVar
+
+from kuntur.classad import engine
+from kuntur.cli import run_summary
+from kuntur.cli.backlog import log_backlog
+from kuntur.cli.flags import Syntax
+from kuntur.cli.main import EXIT_INTERRUPTED
+from kuntur.cli.pool.personal import ensure_pool
+from kuntur.cli.run_display import Counts, Display, open_display
+from kuntur.cli.terminal import advise, count_of, write
+from kuntur.client.connection import NoPool
+from kuntur.client.pool import Pool, Submission, connect
+from kuntur.client.submit import submit_file
+from kuntur.errors import KunturError
+from kuntur.protocol.api import Progress
+from kuntur.protocol.jobs import ClusterSpec, Status
+
+SYNTAX = Syntax(
+    "run",
+    "FILE [NAME=VALUE]...",
+    "Submits FILE, starting a personal pool if there is none, shows the jobs' progress, and reports\n"
+    "those that failed. Exits 0 only if every job succeeded. Ctrl-C leaves the jobs running.",
+    examples=["kuntur run sweep.sub", "kuntur run sweep.sub steps=5000    # sets the macro $(steps)"],
+)
+
+POLL_SECONDS = 0.2
+RECONNECT_SECONDS = 120
+LOG_SECONDS = 5
+# How long jobs may match nothing before that is believed. After a restart, machines need time to return.
+UNMATCHED_SECONDS = 1
+UNMATCHED_SECONDS_WITHOUT_MACHINES = 20
+
+T = TypeVar("T")
+
+
+def main(argv: list[str]) -> int:
+    operands = SYNTAX.parse(argv).operands
+    files = [word for word in operands if not _is_assignment(word)]
+    if len(files) != 1:
+        raise SYNTAX.error("Give one submit file.")
+
+    def open_submission() -> Submission:
+        return ensure_pool().submission()
+
+    assignments = [word for word in operands if _is_assignment(word)]
+    specs = submit_file(files[0], open_submission, assignments=assignments, warn=_warn)
+    if not specs:
+        print(f"{files[0]} queues no jobs.")
+        return 0
+    clusters, total = [spec.cluster for spec in specs], sum(spec.count for spec in specs)
+    ids = " ".join(map(str, clusters))
+    started = time.monotonic()
+    try:
+        print(f"Submitted {count_of(total, 'job')} to cluster{'s' * (len(clusters) > 1)} {ids}.", flush=True)
+        pool = connect()
+        with open_display(total) as display:
+            watch = _Watch(pool, clusters, total, display)
+            progress = watch.until_settled()
+            seconds = time.monotonic() - started
+            troubles = watch.patiently(lambda: run_summary.gather(pool, clusters))
+        _await_logs(specs)
+    except KeyboardInterrupt:
+        advise(f"\nThe jobs are still queued.\n  Watch them:  kuntur q {ids}\n  Remove them: kuntur rm {ids}")
+        return EXIT_INTERRUPTED
+    write(run_summary.summary(troubles, ids, total, seconds, progress.unmatched_reason))
+    return 1 if troubles else 0
+
+
+def _is_assignment(word: str) -> bool:
+    name, equals, _ = word.partition("=")
+    return bool(equals) and "/" not in name
+
+
+def _warn(text: str) -> None:
+    advise(f"WARNING: {text}")
+
+
+class _Watch:
+    def __init__(self, pool: Pool, clusters: list[int], total: int, display: Display) -> None:
+        self._pool = pool
+        self._clusters = clusters
+        self._total = total
+        self._display = display
+
+    def until_settled(self) -> Progress:
+        """Returns when no job will move without someone's help."""
+        failed, give_up_at = 0, None
+        while True:
+            progress = self.patiently(lambda: self._pool.progress(self._clusters, POLL_SECONDS))
+            # The pool stops counting a cluster's failures when its last job leaves.
+            failed = max(failed, progress.failed)
+            counts = _counts(progress.queued, self._total, failed)
+            self._display.update(counts)
+            if not counts.idle and not counts.running:
+                return progress
+            if counts.running or progress.unmatched < counts.idle:
+                give_up_at = None
+            elif give_up_at is None:
+                has_machines = self.patiently(self._pool.machines)
+                patience = UNMATCHED_SECONDS if has_machines else UNMATCHED_SECONDS_WITHOUT_MACHINES
+                give_up_at = time.monotonic() + patience
+            elif time.monotonic() >= give_up_at:
+                return progress
+            if not counts.idle and not progress.queued.get(Status.RUNNING):
+                time.sleep(POLL_SECONDS / 10)  # With only transfers left, the pool answers at once.
+
+    def patiently(self, ask: Callable[[], T]) -> T:
+        """Asks again while the scheduler is away."""
+        with suppress(NoPool):
+            return ask()
+        self._display.say("The scheduler does not answer. Waiting for it to come back.")
+        deadline = time.monotonic() + RECONNECT_SECONDS
+        while time.monotonic() < deadline:
+            time.sleep(POLL_SECONDS)
+            with suppress(NoPool):
+                return ask()
+        raise KunturError(
+            f"The scheduler has not answered for {RECONNECT_SECONDS} seconds. It keeps the jobs: "
+            "start it with `kuntur up`, and follow them with `kuntur q`."
+        )
+
+
+def _counts(queued: Mapping[Status, int], total: int, failed: int) -> Counts:
+    running = sum(queued.get(s, 0) for s in (Status.RUNNING, Status.TRANSFERRING_OUTPUT, Status.SUSPENDED))
+    idle, held = queued.get(Status.IDLE, 0), queued.get(Status.HELD, 0)
+    return Counts(done=total - running - idle - held, running=running, idle=idle, held=held, failed=failed)
+
+
+def _await_logs(specs: list[ClusterSpec]) -> None:
+    """Whatever runs next may read the job log, but a log that is stuck must not keep it from running."""
+    deadline = time.monotonic() + LOG_SECONDS
+    for text in {spec.ad["UserLog"] for spec in specs if "UserLog" in spec.ad}:
+        if not isinstance(path := engine.evaluate(engine.parse(text)), str):
+            continue
+        while (backlog := log_backlog(path)).entries:
+            if backlog.error or time.monotonic() >= deadline:
+                _warn(f"The job log {path} is not complete yet. {backlog.error}".rstrip())
+                break
+            time.sleep(POLL_SECONDS / 20)

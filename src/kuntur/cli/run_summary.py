@@ -1,0 +1,195 @@
+"""The report that closes `kuntur run`: which jobs did not succeed, why, and what to do next."""
+
+import os
+import shlex
+import signal
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain, islice
+from typing import NamedTuple
+
+from kuntur.cli.records import Record, job_records, tally
+from kuntur.cli.terminal import count_of, duration, printable
+from kuntur.client.pool import Pool
+from kuntur.protocol.api import HistoryQuery, JobId, JobQuery, Selection
+from kuntur.protocol.jobs import Status
+
+# Every job is named if there are no more than this. Otherwise each cause gets a few examples.
+JOBS_NAMED_MAX = 25
+EXAMPLES_PER_CAUSE = 3
+CAUSES_MAX = 8
+LINE_LENGTH_MAX = 200
+
+_TAIL_BYTES = 4096
+_UNSUCCESSFUL = "JobStatus =!= 4 || ExitBySignal =?= true || ExitCode =!= (JobSuccessExitCode ?: 0)"
+_PROJECTION = "JobStatus ExitBySignal ExitSignal ExitCode HoldReasonCode HoldReason RemoveReason Iwd Err"
+
+
+class Cause(NamedTuple):
+    """`number` is the exit code, the signal or the hold code."""
+
+    kind: str
+    number: int = 0
+
+
+class _Kind(NamedTuple):
+    """Templates over `ids`, `number`, `signal` and `be`: what befell the jobs, and commands to go on with."""
+
+    outcome: str
+    heading: str
+    rest: str
+    remedies: tuple[str, ...] = ()
+
+
+_KINDS: Mapping[str, _Kind] = {
+    "exit": _Kind(
+        "failed", "exited with code {number}", "history {ids} -constraint 'ExitCode == {number}' -af:j Err"
+    ),
+    "signal": _Kind(
+        "failed",
+        "died of signal {number}{signal}",
+        "history {ids} -constraint 'ExitBySignal && ExitSignal == {number}' -af:j Err",
+    ),
+    "held": _Kind(
+        "held",
+        "{be} held (code {number})",
+        "q {ids} -hold",
+        ("After mending the cause: kuntur release {ids}", "To give up: kuntur rm {ids}"),
+    ),
+    "removed": _Kind(
+        "removed", "{was} removed", "history {ids} -constraint 'JobStatus == 3' -af:j RemoveReason"
+    ),
+    "waiting": _Kind(
+        "still queued",
+        "{be} still queued",
+        "q {ids} -nobatch",
+        ("To see what machines offer: kuntur status", "To give up: kuntur rm {ids}"),
+    ),
+}
+
+
+class Example(NamedTuple):
+    cluster: int
+    proc: int
+    reason: str
+    stderr: str
+
+
+class Trouble:
+    """The jobs that have one cause, of which only the first few are kept."""
+
+    def __init__(self, cause: Cause) -> None:
+        self.cause = cause
+        self.count = 0
+        self.examples: list[Example] = []
+
+
+def gather(pool: Pool, clusters: list[int]) -> list[Trouble]:
+    selection = Selection([JobId(cluster) for cluster in clusters], constraint=_UNSUCCESSFUL)
+    projection = _PROJECTION.split()
+    while True:
+        before = pool.progress(clusters).queued
+        queued = list(pool.jobs(JobQuery(selection, projection)))
+        gone = pool.history(HistoryQuery(selection, projection, oldest_first=True))
+        troubles = classify(job_records(chain(queued, gone)))
+        # A job that left the queue between the two questions is in both answers.
+        if not queued or sum(pool.progress(clusters).queued.values()) == sum(before.values()):
+            return troubles
+
+
+def classify(records: Iterable[Record]) -> list[Trouble]:
+    """The commonest cause comes first."""
+    troubles: dict[Cause, Trouble] = {}
+    for record in records:
+        for cause, count, _, _ in tally(record, _cause):
+            trouble = troubles.get(cause) or troubles.setdefault(cause, Trouble(cause))
+            trouble.count += count
+            wanted = min(count, JOBS_NAMED_MAX - len(trouble.examples))
+            # `tally` leaves the cursor on the one job, or else on the first of all the record's jobs.
+            procs = [record.proc] if count == 1 else record.steps()
+            trouble.examples += [_example(record, proc, cause) for proc in islice(procs, wanted)]
+    return sorted(troubles.values(), key=lambda trouble: (-trouble.count, trouble.cause))
+
+
+def _cause(job: Record) -> Cause:
+    match job.integer("JobStatus"):
+        case Status.COMPLETED if job.is_true("ExitBySignal"):
+            return Cause("signal", job.integer("ExitSignal"))
+        case Status.COMPLETED:
+            return Cause("exit", job.integer("ExitCode"))
+        case Status.HELD:
+            return Cause("held", job.integer("HoldReasonCode"))
+        case Status.REMOVED:
+            return Cause("removed")
+    return Cause("waiting")
+
+
+def _example(job: Record, proc: int, cause: Cause) -> Example:
+    reason = job.string({"held": "HoldReason", "removed": "RemoveReason"}.get(cause.kind, ""))
+    stderr = os.path.join(job.string("Iwd"), job.string("Err") or os.devnull)
+    return Example(job.rows.cluster, proc, reason, stderr)
+
+
+def summary(troubles: list[Trouble], ids: str, total: int, seconds: float, unmatched: str) -> Iterator[str]:
+    """`unmatched` says why the jobs that are still queued can run on no machine."""
+    elapsed = f"{seconds:.1f} s" if seconds < 600 else duration(seconds).removeprefix("0+")
+    if not troubles:
+        yield f"{'The job' if total == 1 else f'All {total:,} jobs'} succeeded in {elapsed}.\n"
+        return
+    outcomes: dict[str, int] = {}
+    for trouble in troubles:
+        outcome = _KINDS[trouble.cause.kind].outcome
+        outcomes[outcome] = outcomes.get(outcome, 0) + trouble.count
+    unsuccessful = sum(outcomes.values())
+    shares = ", ".join(f"{count:,} {outcome}" for outcome, count in outcomes.items())
+    yield f"{total - unsuccessful:,} of {count_of(total, 'job')} succeeded in {elapsed}; {shares}.\n"
+
+    is_short = unsuccessful <= JOBS_NAMED_MAX
+    shown = troubles if is_short else troubles[:CAUSES_MAX]
+    for trouble in shown:
+        examples = sorted(trouble.examples)[: None if is_short else EXAMPLES_PER_CAUSE]
+        yield "\n"
+        yield from (printable(line) + "\n" for line in _section(trouble, examples, ids, unmatched))
+    if others := sum(trouble.count for trouble in troubles[len(shown) :]):
+        yield f"\nOther causes stopped {count_of(others, 'job')}. To see them:\n"
+        yield f"  kuntur history {ids} -af:jh JobStatus ExitCode Err\n  kuntur q {ids} -hold\n"
+
+
+def _section(trouble: Trouble, examples: list[Example], ids: str, unmatched: str) -> Iterator[str]:
+    kind, number = _KINDS[trouble.cause.kind], trouble.cause.number
+    be, was = ("is", "was") if trouble.count == 1 else ("are", "were")
+    heading = kind.heading.format(number=number, signal=_signal_name(number), be=be, was=was)
+    yield f"{count_of(trouble.count, 'job')} {heading}:"
+    if trouble.cause.kind == "waiting":
+        yield "  " + " ".join(f"{example.cluster}.{example.proc}" for example in examples)
+        yield from [f"  No machine matches: {unmatched}"] if unmatched else []
+    else:
+        for example in examples:
+            job = f"{example.cluster}.{example.proc}"
+            for index, line in enumerate(filter(None, [example.reason, *_stderr_lines(example.stderr)])):
+                yield f"  {job if index == 0 else ' ' * len(job)}  {line}"
+    if rest := trouble.count - len(examples):
+        yield f"  and {rest:,} more: kuntur {kind.rest.format(ids=ids, number=number)}"
+    yield from (f"  {remedy.format(ids=ids)}" for remedy in kind.remedies)
+
+
+def _signal_name(number: int) -> str:
+    try:
+        return f" ({signal.Signals(number).name})"
+    except ValueError:
+        return ""
+
+
+def _stderr_lines(path: str) -> list[str]:
+    if path == os.devnull:
+        return ["stderr was not kept: add `error = FILE` to the submit file"]
+    name = "stderr: " + shlex.quote(path.removeprefix(os.path.join(os.getcwd(), "")))
+    # Opening anything but a plain file could block.
+    if not os.path.isfile(path):
+        return [f"{name} (not written)"]
+    try:
+        with open(path, "rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+            lines = file.read(_TAIL_BYTES).decode(errors="replace").strip().splitlines()
+    except OSError as error:
+        return [f"{name} ({error.strerror})"]
+    return [name, f"| {lines[-1].strip()[:LINE_LENGTH_MAX]}"] if lines else [f"{name} (empty)"]
