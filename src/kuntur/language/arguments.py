@@ -7,7 +7,7 @@ doubled single quote stands for itself. A submit file adds a layer of its own to
 import re
 from collections.abc import Iterable, Mapping
 
-from kuntur.errors import KunturError
+from kuntur.language.mistakes import BadValue, excerpt
 
 # Not str.split's idea of white space, which would break a file name at a no-break space.
 _BLANKS = " \t\r\n"
@@ -16,15 +16,6 @@ _NEW_WORD = re.compile(r"(?:[^ \t\r\n']++|'[^']*+')++")
 _GROUP = re.compile(r"'((?:[^']++|'')*+)'")
 _NEEDS_GROUPING = re.compile(r"[ \t\r\n']+")
 _DOUBLE_QUOTED = re.compile(r'"((?:[^"]++|"")*+)"')
-
-
-class QuotingError(KunturError):
-    """Arguments or an environment that cannot be split."""
-
-    def __init__(self, cause: str, remedy: str) -> None:
-        super().__init__(f"{cause}. {remedy}.")
-        self.cause = cause
-        self.remedy = remedy
 
 
 def split_old_arguments(text: str) -> list[str]:
@@ -37,8 +28,8 @@ def split_new_arguments(text: str) -> list[str]:
     if "'" not in text:
         return _OLD_WORD.findall(text)
     if text.count("'") % 2:
-        raise QuotingError(
-            f"a single quote is never closed in {text!r}",
+        raise BadValue(
+            f"a single quote is never closed in {excerpt(text)}",
             "Close it, or for an apostrophe double it inside single quotes: 'it''s'",
         )
     return [_GROUP.sub(lambda group: group[1].replace("''", "'"), word) for word in _NEW_WORD.findall(text)]
@@ -71,10 +62,12 @@ def unwrap_new_syntax(text: str) -> str:
     """Takes off the double quotes that announce the new syntax in a submit file."""
     quoted = _DOUBLE_QUOTED.match(text)
     if quoted is None:
-        raise QuotingError(f"the opening double quote is never closed in {text}", "End the value with one")
+        raise BadValue(
+            f"the opening double quote is never closed in {excerpt(text)}", "End the value with one"
+        )
     if rest := text[quoted.end() :].strip(_BLANKS):
-        raise QuotingError(
-            f"{rest} comes after the closing double quote",
+        raise BadValue(
+            f"{excerpt(rest)} comes after the closing double quote",
             "Put double quotes round the whole value, group words with single quotes, "
             'and write "" for a double quote',
         )
@@ -86,8 +79,8 @@ def unescape_old_syntax(text: str) -> str:
     if '"' not in text:
         return text
     if '"' in text.replace('\\"', ""):
-        raise QuotingError(
-            f"the arguments {text} hold a double quote, which groups nothing in this syntax",
+        raise BadValue(
+            f"the arguments {excerpt(text)} hold a double quote, which groups nothing in this syntax",
             f"Write: arguments = {in_new_syntax(text)}",
         )
     return text.replace('\\"', '"')
@@ -95,8 +88,9 @@ def unescape_old_syntax(text: str) -> str:
 
 def in_new_syntax(text: str) -> str:
     """What somebody who quoted `text` as for a shell has to write in a submit file."""
-    import shlex
+    import shlex  # Only mistakes pay for this import.
 
+    text = excerpt(text)
     try:
         words = shlex.split(text)
     except ValueError:
@@ -122,8 +116,8 @@ def _variables(entries: Iterable[str]) -> dict[str, str]:
     for entry in entries:
         name, equals, value = entry.partition("=")
         if not (name and (equals or _is_match_macro(entry))):
-            raise QuotingError(
-                f"the environment entry {entry!r} is not NAME=value",
+            raise BadValue(
+                f"the environment entry {excerpt(entry)!r} is not NAME=value",
                 "Put single quotes round a value with spaces: \"TITLE='two words' MODE=quick\"",
             )
         variables[name] = value

@@ -1,0 +1,139 @@
+"""`kuntur submit`, with the command line and the output of `condor_submit`."""
+
+import os
+import re
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from kuntur.cli.flags import Arguments, Flag, Syntax
+from kuntur.client import submit_report as report
+from kuntur.client.submit import STDIN, dry_run, submit_files
+from kuntur.language.submit.clusters import QUEUE_STATEMENT, Options
+from kuntur.protocol.jobs import JOBS_PER_SUBMISSION_MAX, ClusterSpec
+
+if TYPE_CHECKING:
+    from kuntur.client.pool import Submission
+
+SYNTAX = Syntax(
+    "submit",
+    "[NAME=VALUE...] [FILE...]",
+    "Queues the jobs that submit files describe: all of them or, after a mistake, none.\n"
+    "With - or no FILE it reads standard input. NAME=VALUE acts as a line at the top of each file.",
+    flags=[
+        Flag("ter[se]", "", "Print only the range of job ids"),
+        Flag("v[erbose]", "", "Print each job's ad"),
+        Flag("dry[-run]", "FILE", "Queue nothing, and write the ads to FILE (- for standard output)"),
+        Flag("a[ppend]", "LINE", "Put LINE before each queue statement; may be repeated"),
+        Flag("q[ueue]", "WORDS...", "The queue statement, for a file that has none"),
+        Flag("b[atch-name]", "NAME", "The name under which `kuntur q` groups the jobs"),
+        Flag("batch-i[d]", "ID", "The id by which `kuntur q` groups the jobs"),
+        Flag("f[ile]", "FILE", "A submit file, even if its name has = in it"),
+        Flag("maxjobs", "N", "Refuse to queue more than N jobs"),
+        Flag("single-cluster", "", "Refuse to queue more than one cluster"),
+        Flag("u[nused]", "", "Do not warn of unused lines"),
+        Flag("dis[able]", "", "Do not look for input files and output directories, or create the log"),
+        Flag("allow-cr[lf-script]", "", "Only warn of a script with Windows line ends"),
+        Flag("n[ame]", "NAME", "Refuse unless the pool's scheduler has this name"),
+        Flag("po[ol]", "HOST", "Refuse unless the pool is on this host"),
+    ],
+    examples=[
+        "kuntur submit sweep.sub",
+        "kuntur submit -dry-run - sweep.sub",
+        "kuntur submit size=7 -append 'request_memory = 4GB' sweep.sub",
+        "kuntur submit executable=/bin/sleep 'arguments=$(Item)' -queue in 10 20 30",
+    ],
+    unsupported="s[pool] r[emote] i[nteractive] ad[dress] du[mp] de[bug] fa[ctory] digest pa[ssword] cap[abilities]",
+)
+
+_ASSIGNMENT = re.compile(r"\+?[\w.]+\s*=")
+
+
+def main(argv: list[str]) -> int:
+    arguments = SYNTAX.parse(argv)
+    options, paths = _options(arguments), _paths(arguments)
+    if not paths:
+        paths = [
+            os.devnull if options.queue is not None and (options.assignments or options.appended) else STDIN
+        ]
+        if arguments.has("dry-run") and arguments.value("dry-run") != "-" and paths == [STDIN]:
+            raise SYNTAX.error("-dry-run is followed by the file to write, and then by the submit file.")
+    is_terse = arguments.last("terse", "verbose") == "terse"
+    # As in HTCondor, naming standard input asks for the ads and for no heading.
+    names_stdin = STDIN in _paths(arguments)
+    ads_file = arguments.value("dry-run")
+    heading = "" if is_terse or names_stdin else "Dry-Run job(s)" if ads_file else "Submitting job(s)"
+
+    warnings: list[str] = []
+    try:
+        if ads_file is None:
+            clusters = submit_files(paths, lambda: _open(arguments), options=options, warn=warnings.append)
+        else:
+            clusters = dry_run(paths, options=options, warn=warnings.append)
+        is_verbose = not is_terse and (names_stdin or arguments.has("verbose"))
+        _print(clusters, heading, ads_file, is_terse=is_terse, is_verbose=is_verbose)
+    finally:
+        for warning in warnings:
+            print(f"WARNING: {warning}", file=sys.stderr)
+    return 0
+
+
+def _open(arguments: Arguments) -> "Submission":
+    from kuntur.client.pool import connect  # A dry run needs no pool.
+
+    return connect(arguments.value("name") or arguments.value("pool")).submission()
+
+
+def _paths(arguments: Arguments) -> list[str]:
+    return [word for word in arguments.operands if not _ASSIGNMENT.match(word)] + arguments.values("file")
+
+
+def _options(arguments: Arguments) -> Options:
+    queues = [" ".join(flag.values) for flag in arguments.given if flag.name == "queue"]
+    appended = []
+    for line in arguments.values("append"):
+        if statement := QUEUE_STATEMENT.fullmatch(line.strip()):
+            queues.append(statement[1] or "")
+        else:
+            appended.append(line)
+    if len(queues) > 1:
+        raise SYNTAX.error("The command line has more than one queue statement.")
+    for flag, attribute in (("batch-name", "JobBatchName"), ("batch-id", "JobBatchId")):
+        if (text := arguments.value(flag)) is not None:
+            escaped = text.strip('"').replace('"', '\\"')
+            appended.append(f'+{attribute} = "{escaped}"')
+    jobs_max = arguments.integer("maxjobs", least=-sys.maxsize) or 0
+    return Options(
+        assignments=[word for word in arguments.operands if _ASSIGNMENT.match(word)],
+        appended=appended,
+        queue=queues[0] if queues else None,
+        jobs_max=jobs_max if jobs_max > 0 else JOBS_PER_SUBMISSION_MAX,
+        single_cluster=arguments.has("single-cluster"),
+        check_files=not arguments.has("disable"),
+        allow_crlf_script=arguments.has("allow-crlf-script"),
+        warn_of_unused=not arguments.has("unused"),
+    )
+
+
+def _print(
+    clusters: Sequence[ClusterSpec], heading: str, ads_file: str | None, *, is_terse: bool, is_verbose: bool
+) -> None:
+    if ads_file not in (None, "-"):
+        with open(ads_file, "w", encoding="utf-8", errors="surrogateescape") as file:
+            file.writelines(report.differences(clusters))
+    out = sys.stdout
+    has_dots = bool(heading) and not is_verbose
+    out.write(heading)
+    if ads_file == "-":
+        out.writelines(lines + "." * has_dots for lines in report.differences(clusters))
+    elif has_dots:
+        out.write(report.dots(clusters))
+    if is_verbose:
+        out.writelines(report.verbose(clusters))
+    if heading:
+        out.write("\n")
+    if is_terse:
+        out.writelines(report.terse(clusters))
+    elif not is_verbose:
+        out.writelines(report.summary(clusters, "submitted" if ads_file is None else "dry-run"))
+    out.flush()  # On a terminal, the warnings belong below this.
