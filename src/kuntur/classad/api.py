@@ -15,7 +15,7 @@ from kuntur.classad.flatten import flatten
 from kuntur.classad.frames import Evaluation, Frame
 from kuntur.classad.limits import NESTING_MAX
 from kuntur.classad.parser import parse
-from kuntur.classad.resolution import trace
+from kuntur.classad.resolution import Trace
 from kuntur.classad.spelling import NEW, PRETTY
 from kuntur.classad.syntax import Expr, ListExpr, Literal, Record, as_expr, attribute_order
 from kuntur.classad.times import AbsTime, RelTime
@@ -29,6 +29,7 @@ from kuntur.classad.values import (
     from_bytes,
     is_true,
     lower,
+    to_bytes,
 )
 
 _Result = TypeVar("_Result")
@@ -181,11 +182,11 @@ class ClassAd(MutableMapping[str, Any]):
 
     def internalRefs(self, expr: ExprTree) -> list[str]:
         """The attributes of this ad that `expr` needs, directly or through others."""
-        return self._analyse(trace, expr)[0]
+        return self._analyse(Trace, expr).found
 
     def externalRefs(self, expr: ExprTree) -> list[str]:
         """The attributes that `expr` needs and this ad lacks."""
-        return self._analyse(trace, expr)[1]
+        return self._analyse(Trace, expr).missing
 
     def _analyse(self, analysis: Callable[[Frame, Expr], _Result], tree: ExprTree) -> _Result:
         if not isinstance(tree, ExprTree):
@@ -314,7 +315,7 @@ def _from_python(value: object, levels_left: int) -> Expr:
         case bytes():
             return _from_python(from_bytes(value), levels_left)
         case str() if "\0" not in value:
-            return Literal(value)
+            return Literal(from_bytes(to_bytes(value)))
         case datetime():
             return Literal(AbsTime((value.astimezone(UTC) - _EPOCH) // timedelta(seconds=1), 0))
         case Mapping():

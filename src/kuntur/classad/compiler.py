@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from kuntur.classad.limits import CHARACTERS_PER_STEP
 from kuntur.classad.operators import BINARY, UNARY, mismatch
 from kuntur.classad.syntax import (
     Call,
@@ -28,6 +27,9 @@ if TYPE_CHECKING:
 
 Code: TypeAlias = Callable[["Frame"], Val]
 
+# Matching is mostly reading plain values, so the common ones skip the frame and its accounts.
+_FREE_LENGTH = 256
+
 
 def compile_expr(expr: Expr) -> Code:
     return _COMPILERS[type(expr)](expr)
@@ -47,7 +49,7 @@ def _name(expr: Name) -> Code:
 def _own_attribute(key: str, *, qualified: bool) -> Code:
     def attribute(frame: Frame) -> Val:
         found = frame.scope.lookup(key)
-        if isinstance(found, int):
+        if type(found) is int or (type(found) is str and len(found) < _FREE_LENGTH) or type(found) is bool:
             return found
         return frame.inherit(key, qualified=qualified) if found is None else frame.read(key, found)
 
@@ -55,13 +57,11 @@ def _own_attribute(key: str, *, qualified: bool) -> Code:
 
 
 def _target_attribute(key: str, in_general: Code) -> Code:
-    """Matching is mostly this, so a value that costs nothing is read without building the target's frame."""
-
     def attribute(frame: Frame) -> Val:
         if frame.target is None:
             return in_general(frame)
         found = frame.target.lookup(key)
-        if isinstance(found, int) or (isinstance(found, str) and len(found) < CHARACTERS_PER_STEP):
+        if type(found) is int or (type(found) is str and len(found) < _FREE_LENGTH) or type(found) is bool:
             return found
         opposite = frame.opposite()
         assert opposite is not None
@@ -120,10 +120,25 @@ def _chain(expr: Chain) -> Code:
     if len(operands) > 2:
         return _fold(operands, expr.operators)
     apply, (left, right) = BINARY[operator], operands
-    if isinstance(expr.children[1], Literal):
-        constant = expr.children[1].value
-        return lambda frame: apply(left(frame), constant)
-    return lambda frame: apply(left(frame), right(frame))
+    if not isinstance(expr.children[1], Literal):
+        return lambda frame: apply(left(frame), right(frame))
+    constant = expr.children[1].value
+    if operator == "==" and isinstance(constant, (int, str)):
+        return _equals_constant(left, constant)
+    return lambda frame: apply(left(frame), constant)
+
+
+def _equals_constant(operand: Code, constant: int | str) -> Code:
+    """The commonest test of all, as in `Arch == "X86_64"` or a long choice of ids, without a further call."""
+    kind, equal = type(constant), BINARY["=="]
+
+    def equals(frame: Frame) -> Val:
+        value = operand(frame)
+        if type(value) is kind and (value == constant or kind is int):
+            return value == constant
+        return equal(value, constant)
+
+    return equals
 
 
 def _fold(operands: Sequence[Code], operators: Sequence[str]) -> Code:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import takewhile
 
 from kuntur.classad.frames import Frame
-from kuntur.classad.resolution import trace
+from kuntur.classad.resolution import Trace
 from kuntur.classad.syntax import Call, Chain, Conditional, Expr, Group, ListExpr, Literal, Subscript, Unary
 from kuntur.classad.values import UNDEFINED, AdValue, ListValue, truth
 
@@ -12,9 +12,10 @@ _TAKE_EXPRESSIONS = frozenset({"countmatches", "evalineachcontext", "unparse", "
 
 
 def flatten(frame: Frame, expr: Expr) -> Expr:
-    _, missing = trace(frame, expr)
-    if not missing and not isinstance(value := frame.evaluate(expr), (ListValue, AdValue)):
-        return Literal(value)
+    if Trace(frame, expr).self_contained:
+        value = frame.evaluate(expr)
+        if not isinstance(value, (ListValue, AdValue)):
+            return Literal(value)
     match expr:
         case Chain():
             return _chain(frame, _flatten_each(frame, expr), expr.operators)

@@ -16,7 +16,8 @@ from kuntur.classad.values import ERROR, Scalar, lower
 
 Reader: TypeAlias = Callable[[str], Iterator[Iterable[tuple[str, Expr]]]]
 
-_JSON_START = r'\s*+(?:\[\s*+\{|\{\s*+["}])'
+# An empty array is told from an empty ad of the new form by the spaces that the ad is printed with.
+_JSON_START = r'\s*+(?:\[\s*+\{|\{\s*+["}]|\[[\r\n]*+\]\s*+\Z)'
 _NEW_START = r"\s*+[\[{/]"
 
 

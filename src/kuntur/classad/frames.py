@@ -106,7 +106,9 @@ class Frame:
         if not isinstance(found, Expr):
             if isinstance(found, str):
                 self.evaluation.spend(len(found) // CHARACTERS_PER_STEP)
-            return found
+                return str(found)
+            # A scope may give an enumeration's member, and types are compared exactly.
+            return found if isinstance(found, (bool, float)) else int(found)
         under_way = self.evaluation.under_way
         attribute = (id(self.scope), id(self.target), key)
         if attribute in under_way:

@@ -31,7 +31,7 @@ def mismatch(left: Val, right: Val) -> Special:
 
 def _comparison(compare: Callable[[Any, Any], bool]) -> Binary:
     def apply(left: Val, right: Val) -> Val:
-        if isinstance(left, int) and isinstance(right, int):
+        if type(left) is int and type(right) is int:
             return compare(left, right)
         if isinstance(left, str) and isinstance(right, str):
             if left.isascii() and right.isascii():

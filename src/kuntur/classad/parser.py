@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import NoReturn
 
 from kuntur.classad.errors import ExpressionError
 from kuntur.classad.lexer import END, NAME, NUMBER, STRING, tokens
-from kuntur.classad.limits import NESTING_MAX, TEXT_LENGTH_MAX, TOKENS_MAX
+from kuntur.classad.limits import CHARACTERS_PER_STEP, NESTING_MAX, TEXT_LENGTH_MAX, TOKENS_MAX
 from kuntur.classad.spelling import name_non_finite
 from kuntur.classad.syntax import (
     Call,
@@ -41,18 +40,18 @@ _TIME_READERS = {"abstime": AbsTime.parse, "reltime": parse_interval}
 _SAFE_INTEGER_DIGITS = 18
 # No character of the source prints as more than this many of canonical text.
 _GROWTH_MAX = 12
-# Long texts have a small cache of their own, so that the caches are bounded in bytes as well.
-_SHORT_TEXT_LENGTH = 1024
+# Counted in nodes, and in a node's worth of characters.
+_CACHE_CAPACITY = 200_000
 
 
 def parse(text: str) -> Expr:
     """Parse the new syntax. Raises ExpressionError."""
-    return _plain_literal(text) or _parse_cached(text, False)
+    return _plain_literal(text) or _NEW_SYNTAX.parse(text)
 
 
 def parse_old(text: str) -> Expr:
     """Parse the syntax of submit files, configuration files and `-long`. Raises ExpressionError."""
-    return _plain_literal(text) or _parse_cached(text.rstrip(" \t\r\n"), True)
+    return _plain_literal(text) or _OLD_SYNTAX.parse(text.rstrip(" \t\r\n"))
 
 
 def parse_records(text: str) -> Iterator[Record]:
@@ -72,11 +71,7 @@ def _plain_literal(text: str) -> Literal | None:
     return _CONSTANTS.get(text)
 
 
-def _parse_cached(text: str, old: bool) -> Expr:
-    return (_parse_short if len(text) <= _SHORT_TEXT_LENGTH else _parse_long)(text, old)
-
-
-def _parse(text: str, old: bool) -> Expr:
+def _parse(text: str, *, old: bool) -> Expr:
     if len(text) <= TEXT_LENGTH_MAX:
         expr = _Parser(text, old=old).whole()
         # What is stored is the canonical text, so that too must be short enough to parse.
@@ -85,8 +80,28 @@ def _parse(text: str, old: bool) -> Expr:
     raise ExpressionError(f"longer than {TEXT_LENGTH_MAX:,} characters")
 
 
-_parse_short = lru_cache(maxsize=4096)(_parse)
-_parse_long = lru_cache(maxsize=16)(_parse)
+class _Cache:
+    """Bounded by the size of its entries, not their number. When full it starts afresh, so a hit is cheap."""
+
+    def __init__(self, *, old: bool) -> None:
+        self._old = old
+        self._parsed: dict[str, Expr] = {}
+        self._size = 0
+
+    def parse(self, text: str) -> Expr:
+        expr = self._parsed.get(text)
+        if expr is None:
+            expr = _parse(text, old=self._old)
+            size = expr.weight + len(text) // CHARACTERS_PER_STEP
+            if self._size + size > _CACHE_CAPACITY:
+                self._parsed, self._size = {}, 0
+            self._parsed[text] = expr
+            self._size += size
+        return expr
+
+
+_NEW_SYNTAX = _Cache(old=False)
+_OLD_SYNTAX = _Cache(old=True)
 
 
 class _Parser:

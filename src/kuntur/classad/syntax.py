@@ -27,7 +27,8 @@ class Expr:
         self.children = children
         height = weight = 0
         for child in children:
-            height = max(height, child.height)
+            if child.height > height:
+                height = child.height
             weight += child.weight
         self.height: int = height + 1
         # The steps charged for one evaluation, not counting the attributes and functions that it calls on.

@@ -1,7 +1,7 @@
 """How a function's arguments are evaluated, screened and converted, so that the function need not."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 from kuntur.classad.compiler import Code, compile_expr
 from kuntur.classad.errors import BadArgument, LimitExceeded
@@ -39,6 +39,10 @@ def _scanned(frame: Frame, value: Val) -> str:
     return string
 
 
+def _scanned_or_none(frame: Frame, value: Val) -> str | None:
+    return None if value is UNDEFINED else _scanned(frame, value)
+
+
 def _integer(frame: Frame, value: Val) -> int:
     if type(value) is not int:
         raise BadArgument
@@ -51,12 +55,12 @@ def _members(frame: Frame, value: Val) -> list[Val]:
     return value.members()
 
 
+# The kinds of parameter. An "any" takes every value, and an "expression" is not evaluated at all.
+_AS_IS = ("any", "expression")
 _KINDS: Mapping[str, Callable[[Frame, Any], object]] = {
-    "any": lambda frame, value: value,
-    "expression": lambda frame, expr: expr,  # Not evaluated.
     "string": _string,
     "scanned": _scanned,  # A string that the function takes apart piece by piece, at a step a character.
-    "maybe": lambda frame, value: None if value is UNDEFINED else _scanned(frame, value),
+    "maybe": _scanned_or_none,
     "integer": _integer,
     "list": _members,
     "text": as_text,  # Converted as by string().
@@ -78,7 +82,7 @@ class Builtin:
     def __init__(
         self,
         name: str,
-        function: Callable[..., Val | Sequence[Val]],
+        function: Callable[..., Val | list[Any]],
         signature: str,
         screen: Screen | None = None,
     ) -> None:
@@ -100,7 +104,7 @@ class Builtin:
             _unevaluated(argument) if kind == "expression" else compile_expr(argument)
             for kind, argument in zip(kinds, arguments, strict=True)
         ]
-        conversions = [(position, _KINDS[kind]) for position, kind in enumerate(kinds)]
+        conversions = [(position, _KINDS[kind]) for position, kind in enumerate(kinds) if kind not in _AS_IS]
         function, screen, wants_frame = self._function, self._screen, self._wants_frame
 
         def call(frame: Frame) -> Val:
@@ -117,7 +121,7 @@ class Builtin:
                 check_length(len(result))
                 frame.evaluation.spend(len(result) // CHARACTERS_PER_STEP)
                 return result
-            return frame.list_of(result) if isinstance(result, list) else cast("Val", result)
+            return frame.list_of(result) if isinstance(result, list) else result
 
         return call
 

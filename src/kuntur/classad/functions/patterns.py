@@ -5,27 +5,19 @@ from __future__ import annotations
 import re
 import time
 from collections.abc import Iterator
-from functools import lru_cache
-from math import prod
 from typing import TYPE_CHECKING
 
 from kuntur.classad.errors import BadArgument, LimitExceeded
 from kuntur.classad.frames import Frame
-from kuntur.classad.functions import string_lists
+from kuntur.classad.functions import pcre, string_lists
 from kuntur.classad.functions.builtin import check_length
-from kuntur.classad.limits import PATTERN_SIZE_MAX
 from kuntur.classad.values import UNDEFINED, Val, from_bytes, to_bytes
 
 if TYPE_CHECKING:
-    from regex import Match, Pattern
+    from regex import Match
 
 _STEPS_PER_PATTERN_CHARACTER = 10
 _STEPS_PER_SEARCH = 10
-
-_PCRE_ESCAPE = rb"(?s)\\(?:Q(.*?)(?:\\E|\Z)|x\{([0-9a-fA-F]{1,2})\}|k[<{'](\w+)[>}']|.)"
-_RESPELT = {rb"\Z": rb"(?=\n?\Z)", rb"\e": rb"\x1b", rb"\E": b"", rb"\N": rb"[^\n]", rb"\H": rb"[^\t ]"}
-# In a verbose pattern, space and comments may come anywhere, even between digits.
-_COUNTED_REPEAT = rb"(?:(?<![)}\s])()|)\{((?:[\d\s]|#.*)++)"
 
 
 class Matcher:
@@ -34,7 +26,7 @@ class Matcher:
     def __init__(self, frame: Frame, pattern: str, options: str) -> None:
         self._evaluation = frame.evaluation
         self._evaluation.spend(len(pattern) * _STEPS_PER_PATTERN_CHARACTER)
-        compiled = _compile(pattern, "".join(flag for flag in "imsx" if flag in options))
+        compiled = pcre.compile_pattern(pattern, pcre.FLAGS.intersection(options))
         if compiled is None:
             raise BadArgument
         self._pattern = compiled
@@ -59,47 +51,6 @@ class Matcher:
             if match is None:
                 return
             yield match
-
-
-@lru_cache(maxsize=128)
-def _compile(pattern: str, flags: str) -> Pattern[bytes] | None:
-    import regex
-
-    source = re.sub(_PCRE_ESCAPE, _respell, to_bytes(pattern))
-    if _unrolled_size(source) > PATTERN_SIZE_MAX:
-        raise LimitExceeded
-    try:
-        return regex.compile(source, sum(getattr(regex, flag.upper()) for flag in flags), cache_pattern=False)
-    except RecursionError:
-        raise LimitExceeded from None
-    except (
-        Exception
-    ):  # Besides its own error, `regex` raises ValueError, KeyError and others on bad patterns.
-        return None
-
-
-def _respell(escape: re.Match[bytes]) -> bytes:
-    """Spell an escape that only PCRE knows so that `regex` knows it."""
-    literal, hexadecimal, group = escape.groups()
-    if literal is not None:
-        return re.escape(literal)
-    if hexadecimal:
-        return rb"\x" + hexadecimal.zfill(2)
-    return b"(?P=%s)" % group if group else _RESPELT.get(escape[0], escape[0])
-
-
-def _unrolled_size(source: bytes) -> int:
-    """An upper bound on the size that `regex` compiles to, as it copies what a count such as {9} repeats."""
-    if len(source) > PATTERN_SIZE_MAX:
-        return len(source)
-    added, factors = 0, []
-    for repeat in re.finditer(_COUNTED_REPEAT, source):
-        count = int(b"0" + re.sub(rb"\s|#.*", b"", repeat[2]).lstrip(b"0")[:9])
-        if repeat[1] is None:
-            factors.append(max(count, 1))
-        else:
-            added += count
-    return (len(source) + added) * prod(factors)
 
 
 def search(frame: Frame, pattern: str, subject: str, options: str = "") -> bool:

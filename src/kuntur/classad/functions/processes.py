@@ -5,9 +5,11 @@ from collections.abc import Iterable, Mapping
 from functools import cache
 
 from kuntur.classad.errors import BadArgument
+from kuntur.classad.frames import Frame
 from kuntur.classad.values import ERROR, UNDEFINED, Val, to_bytes
 
 _SPACE = " \t\r\n"
+_DELIMITERS = tuple("!#$%&*+,-/:;<>?@^`|~\x1f")
 _QUOTED = r"'((?:[^']|'')*+)'"
 _WORD = rf"(?:[^{_SPACE}']|{_QUOTED})+|(')"
 
@@ -22,10 +24,11 @@ def split_arguments(string: str, syntax: int = 2) -> list[str]:
     return [re.sub(_QUOTED, lambda quoted: quoted[1].replace("''", "'"), word[0]) for word in words]
 
 
-def join_arguments(members: list[Val], syntax: int = 2) -> str:
+def join_arguments(frame: Frame, members: list[Val], syntax: int = 2) -> str:
     words = [member for member in members if isinstance(member, str)]
     if len(words) != len(members) or syntax not in (1, 2):
         raise BadArgument
+    frame.evaluation.spend(sum(map(len, words)))
     if syntax == 2:
         return " ".join(map(_quote, words))
     if any(re.search(f"[{_SPACE}]", word) for word in words):
@@ -38,8 +41,9 @@ def _quote(word: str) -> str:
 
 
 def convert_environment(string: str) -> str:
-    """From `A=1;B=2`, in which a leading `;` or `|` chooses the delimiter, to `A=1 B=2`."""
-    entries = string.replace("\n", delimiter := "|" if string.startswith("|") else ";").split(delimiter)
+    """From `A=1;B=2` to `A=1 B=2`. Leading punctuation takes the place of `;` as the delimiter."""
+    delimiter = string[0] if string.startswith(_DELIMITERS) else ";"
+    entries = string.replace("\n", delimiter).split(delimiter)
     return _environment(filter(None, (entry.lstrip(_SPACE) for entry in entries)))
 
 

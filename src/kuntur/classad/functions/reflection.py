@@ -4,7 +4,7 @@ from kuntur.classad.errors import BadArgument, ExpressionError
 from kuntur.classad.frames import Frame
 from kuntur.classad.functions.patterns import Matcher
 from kuntur.classad.parser import parse
-from kuntur.classad.resolution import locate, trace
+from kuntur.classad.resolution import Trace, locate
 from kuntur.classad.spelling import PRETTY
 from kuntur.classad.syntax import Expr, Name, Select
 from kuntur.classad.values import ERROR, UNDEFINED, AdValue, ListValue, Val, is_true, to_bytes
@@ -25,10 +25,11 @@ def unparse(frame: Frame, reference: Expr) -> str:
     if not isinstance(reference, (Name, Select)):
         raise BadArgument
     located = locate(frame, reference) if isinstance(reference, Name) and not reference.outermost else None
-    if located is None or located.frame is not frame:
+    if located is None or located[0] is not frame:
         return ""
-    frame.evaluation.spend(located.expr.weight * located.expr.height)  # Each level is indented anew.
-    return located.expr.render(PRETTY)
+    _, expr = located
+    frame.evaluation.spend(expr.weight * expr.height)  # Each level is indented anew.
+    return expr.render(PRETTY)
 
 
 def unresolved(frame: Frame, reference: Expr, pattern: Val | None = None) -> Val:
@@ -38,7 +39,7 @@ def unresolved(frame: Frame, reference: Expr, pattern: Val | None = None) -> Val
     located = locate(frame, reference)
     if located is None:
         return UNDEFINED
-    _, missing = trace(located.frame, located.expr)
+    missing = Trace(*located).missing
     names = [name[len("target.") :] if name.lower().startswith("target.") else name for name in missing]
     if pattern is None:
         return ",".join(names)
@@ -52,7 +53,7 @@ def evaluate_in_each(frame: Frame, expr: Expr, ads: Expr) -> Val | list[Val]:
     """The value of `expr` in each ad of a list. An attribute's name stands for its expression."""
     if isinstance(expr, (Name, Select)):
         if located := locate(frame, expr):
-            expr = located.expr
+            _, expr = located
         elif isinstance(expr, Name) and isinstance(ads, (Name, Select)) and frame.target is not None:
             return UNDEFINED  # In a match, HTCondor's failed search leaves it where no name can be found.
     collection = frame.evaluate(ads)

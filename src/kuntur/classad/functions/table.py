@@ -132,7 +132,7 @@ _ROWS = (
     Builtin("getSeconds", partial(clock.field, "Seconds"), "any"),
 
     Builtin("argsToList", processes.split_arguments, "scanned integer?"),
-    Builtin("listToArgs", processes.join_arguments, "list integer?"),
+    Builtin("listToArgs", processes.join_arguments, "frame list integer?"),
     Builtin("envV1ToV2", processes.convert_environment, "scanned", any_undefined),
     Builtin("mergeEnvironment", processes.merge_environments, "maybe*"),
     Builtin("userHome", processes.user_home, "any any?"),
