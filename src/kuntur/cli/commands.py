@@ -28,4 +28,6 @@ COMMANDS: dict[str, Command] = {
     "shims": Command("kuntur.cli.shims:main", "Write condor_submit, condor_q... into a folder"),
     "up": Command("kuntur.cli.pool.personal:up", "Start the personal pool in the background"),
     "down": Command("kuntur.cli.pool.personal:down", "Stop the personal pool"),
+    "server": Command("kuntur.cli.pool.daemons:server", "Run a scheduler in the foreground"),
+    "worker": Command("kuntur.cli.pool.daemons:worker", "Run a worker in the foreground"),
 }

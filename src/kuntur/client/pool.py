@@ -29,6 +29,9 @@ class Pool:
     def machines(self, constraint: str | None = None) -> list[Ad]:
         return self.connection.call("/v1/machines", api.MachineQuery(constraint), api.Machines).ads
 
+    def analyses(self, query: api.JobQuery) -> Iterator[api.Analysis]:
+        return self.connection.stream("/v1/analyses", query, api.Analysis)
+
     def act(self, request: api.Act) -> api.Acted:
         return self.connection.call("/v1/actions", request, api.Acted, repeatable=False)
 

@@ -1,10 +1,16 @@
 """Requests and replies of the scheduler's HTTP API, which travel as JSON."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from kuntur.protocol.jobs import Ad, ClusterSpec, Status
+
+# Up to this many jobs, a submission's entries are in their logs when it is answered.
+LOGGED_BEFORE_REPLY_MAX = 50_000
+
+Key = Annotated[str, Meta(min_length=1, max_length=200)]
+Number = Annotated[int, Meta(ge=0, lt=1 << 31)]
 
 
 class Request(Struct, frozen=True, forbid_unknown_fields=True):
@@ -33,8 +39,8 @@ class PoolInfo(Struct, frozen=True):
 class Reserve(Request, frozen=True):
     """Asks for the number of a submission's `index`-th cluster, which its macros may need."""
 
-    key: str
-    index: int = 0
+    key: Key
+    index: Number = 0
 
 
 class Reserved(Struct, frozen=True):
@@ -44,7 +50,7 @@ class Reserved(Struct, frozen=True):
 class Submit(Request, frozen=True):
     """Queues all of the clusters or none. Sent again with the same key, it queues nothing more."""
 
-    key: str
+    key: Key
     clusters: list[ClusterSpec]
 
 
@@ -55,8 +61,8 @@ class Submitted(Struct, frozen=True):
 class JobId(Struct, frozen=True, array_like=True):
     """A job or, without `proc`, all jobs of a cluster."""
 
-    cluster: int
-    proc: int | None = None
+    cluster: Number
+    proc: Number | None = None
 
     def __str__(self) -> str:
         return str(self.cluster) if self.proc is None else f"{self.cluster}.{self.proc}"
@@ -78,7 +84,7 @@ class JobQuery(Request, frozen=True):
 
     selection: Selection = Selection()
     projection: list[str] | None = None
-    limit: int | None = None
+    limit: Number | None = None
 
 
 class HistoryQuery(JobQuery, frozen=True):
@@ -107,7 +113,7 @@ class Act(Request, frozen=True):
     action: Action
     selection: Selection
     reason: str | None = None
-    subcode: int = 0
+    subcode: Annotated[int, Meta(ge=-(1 << 31), lt=1 << 31)] = 0
 
 
 class Acted(Struct):
@@ -123,7 +129,7 @@ class ProgressQuery(Request, frozen=True):
     """Answered once none of the clusters' jobs is idle or running, or else after `wait` seconds."""
 
     clusters: list[int]
-    wait: float = 0.0
+    wait: Annotated[float, Meta(ge=0, le=60)] = 0.0
 
 
 class Progress(Struct, frozen=True):
@@ -151,3 +157,28 @@ class LogBacklog(Struct, frozen=True):
 
     entries: int
     error: str = ""
+
+
+class Condition(Struct, frozen=True):
+    """One operand of the `&&` chain that is a job's `Requirements`, and how many machines meet it."""
+
+    text: str
+    machines: int
+
+
+class Analysis(Struct, frozen=True):
+    """How `count` like jobs, from `cluster`.`proc` on, fare against the pool's machines if all were empty.
+
+    `attributes` are those that matching reads. If no machine is `able`, `obstacle` completes the
+    sentence "The job ...".
+    """
+
+    cluster: int
+    proc: int
+    count: int
+    status: Status
+    attributes: Ad
+    conditions: list[Condition]
+    machines: int
+    able: int
+    obstacle: str

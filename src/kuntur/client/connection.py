@@ -1,0 +1,149 @@
+"""HTTP to a scheduler. Kept light, since every short command starts by loading it."""
+
+import http.client
+import os
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import TypeVar
+
+import msgspec
+from msgspec import json
+
+from kuntur.errors import KunturError
+from kuntur.protocol.api import PoolInfo, Refusal
+from kuntur.protocol.transfer import Endpoint
+from kuntur.system import sockets
+from kuntur.system.home import Home
+
+T = TypeVar("T")
+
+# How long a command waits for a scheduler that is on its way back.
+RESTART_SECONDS = 30.0
+RETRY_PAUSE_SECONDS = 0.05
+SILENCE_SECONDS = 300.0
+
+
+class NoPool(KunturError):
+    """Nothing answers where the pool should be."""
+
+
+class Connection:
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        *,
+        home: Home | None = None,
+        token: str | None = None,
+        patience: float = RESTART_SECONDS,
+    ) -> None:
+        self.endpoint = endpoint
+        self.home = home
+        self._patience = patience
+        self._headers = {"Content-Type": "application/json"}
+        if token:
+            self._headers["Authorization"] = f"Bearer {token}"
+        self._has_answered = False
+
+    @classmethod
+    def from_environment(cls) -> "Connection":
+        return cls.to_home(Home.from_environment())
+
+    @classmethod
+    def to_home(cls, home: Home, patience: float = RESTART_SECONDS) -> "Connection":
+        return cls(Endpoint(path=os.fsencode(home.socket)), home=home, patience=patience)
+
+    def expect(self, name: str, info: PoolInfo) -> None:
+        """Scripts name the pool that they mean. Answering for another one would mislead them."""
+        host = info.name.rpartition("@")[2]
+        ours = {info.name, host, host.partition(".")[0], self.endpoint.host or "localhost", "127.0.0.1"}
+        if name.lower().rsplit(":", 1)[0] not in {known.lower() for known in ours}:
+            raise KunturError(f"This pool is {info.name}, not {name}. Set KUNTUR_HOME to reach another one.")
+
+    def call(self, path: str, request: object, reply: type[T], *, repeatable: bool = True) -> T:
+        """A `repeatable` request is sent again if the scheduler goes down before it has answered."""
+        deadline = time.monotonic() + self._patience
+        while True:
+            try:
+                with self._send(path, request) as response:
+                    return json.decode(response.read(), type=reply)
+            except (OSError, http.client.HTTPException) as error:
+                if not repeatable or time.monotonic() > deadline:
+                    raise _cut_off(error) from None
+                time.sleep(RETRY_PAUSE_SECONDS)
+
+    def stream(self, path: str, request: object, line: type[T]) -> Iterator[T]:
+        decoder = json.Decoder(line)
+        try:
+            with self._send(path, request) as response:
+                pending = b""
+                while data := response.read1(1 << 20):
+                    whole, _, pending = (pending + data).rpartition(b"\n")
+                    yield from decoder.decode_lines(whole)
+        except (OSError, http.client.HTTPException) as error:
+            raise _cut_off(error) from None
+
+    def _send(self, path: str, request: object) -> http.client.HTTPResponse:
+        try:
+            body = None if request is None else json.encode(request)
+        except UnicodeEncodeError:
+            raise KunturError("An argument is not valid UTF-8 text. Type it again.") from None
+        with self._dial() as connection:
+            connection.settimeout(SILENCE_SECONDS)
+            exchange = http.client.HTTPConnection("pool")
+            exchange.sock = connection
+            self._has_answered = True
+            # A refusal can come before the whole request has gone.
+            with suppress(BrokenPipeError):
+                exchange.request("GET" if body is None else "POST", path, body, self._headers)
+            response = exchange.getresponse()
+            # The response keeps the socket open for as long as it needs it.
+            exchange.sock = None
+        if response.status != 200:
+            with response:
+                raise KunturError(_refusal(response))
+        return response
+
+    def _dial(self) -> socket.socket:
+        deadline = time.monotonic() + self._patience
+        while True:
+            try:
+                return sockets.dial(self.endpoint)
+            except OSError as error:
+                is_down = isinstance(error, FileNotFoundError | ConnectionError | NotADirectoryError)
+                if not is_down or not self._may_come_back() or time.monotonic() > deadline:
+                    raise self._no_pool(error, is_down) from None
+            time.sleep(RETRY_PAUSE_SECONDS)
+
+    def _may_come_back(self) -> bool:
+        if self._has_answered or self.home is None:
+            return self._has_answered
+        from kuntur.system import locks
+
+        try:
+            return any(
+                locks.holder(self.home.join("locks", role)) is not None for role in ("pool", "scheduler")
+            )
+        except OSError:
+            return False
+
+    def _no_pool(self, error: OSError, is_down: bool) -> KunturError:
+        if self.home and is_down:
+            return NoPool(f"No pool is running in {self.home.path}. Start one with `kuntur up`.")
+        return NoPool(
+            f"Cannot reach the pool at {sockets.describe(self.endpoint)}: {error.strerror or error}."
+        )
+
+
+def _refusal(response: http.client.HTTPResponse) -> str:
+    try:
+        return json.decode(response.read(), type=Refusal).error
+    except msgspec.DecodeError:
+        return f"The scheduler failed to answer ({response.status} {response.reason}). Its log says why."
+
+
+def _cut_off(error: Exception) -> KunturError:
+    return NoPool(
+        f"The scheduler went away before it had answered ({error}). See what was done with `kuntur q`."
+    )

@@ -1,0 +1,151 @@
+"""Takes submissions into the queue: all of a submission or nothing, and only once."""
+
+from collections.abc import Iterator
+from itertools import groupby
+
+from kuntur.classad.engine import ExpressionError, TextScope, is_attribute_name, parse, quote
+from kuntur.core import values
+from kuntur.core.job import PLAIN_LITERAL, Job
+from kuntur.core.state import Caller, State
+from kuntur.core.support import check_support
+from kuntur.errors import KunturError
+from kuntur.protocol import joblog
+from kuntur.protocol.api import Reserve, Submit
+from kuntur.protocol.jobs import (
+    ABSENT,
+    JOBS_PER_SUBMISSION_MAX,
+    PROC_MARK,
+    STEP_MARK,
+    ClusterSpec,
+    Column,
+    JobBlock,
+    Status,
+)
+from kuntur.protocol.link import Hold, HoldCode
+from kuntur.protocol.records import ClusterRecord, Reservation, Span
+
+RESERVATION_SECONDS = 86400
+_HOLD_KEYS = ("jobstatus", "holdreason", "holdreasoncode")
+
+
+def reserve(state: State, caller: Caller, request: Reserve) -> int:
+    key = (caller.user, request.key)
+    reservation = state.reservations.get(key) or Reservation(*key, made=int(state.now.wall))
+    if request.index == len(reservation.clusters) and not reservation.used:
+        state.counters.cluster += 1
+        reservation.clusters.append(state.counters.cluster)
+        state.reservations[key] = state.journal.changes.reservations[key] = reservation
+    if request.index >= len(reservation.clusters):
+        raise KunturError("Cluster numbers must be reserved in order, before the submission.")
+    return reservation.clusters[request.index]
+
+
+def expire_reservations(state: State) -> None:
+    horizon = state.now.wall - RESERVATION_SECONDS
+    for key in [key for key, reservation in state.reservations.items() if reservation.made < horizon]:
+        del state.reservations[key]
+        state.journal.changes.reservations[key] = None
+
+
+def check(request: Submit) -> Iterator[None]:
+    """Refuses what could not be queued. It can take long, so it yields wherever the caller may pause."""
+    numbers = [spec.cluster for spec in request.clusters]
+    if len(set(numbers)) != len(numbers):
+        raise KunturError("The submission has the same cluster twice.")
+    for spec in request.clusters:
+        _check_shape(spec)
+    if sum(spec.count for spec in request.clusters) > JOBS_PER_SUBMISSION_MAX:
+        raise KunturError(f"A submission may have {JOBS_PER_SUBMISSION_MAX:,} jobs at most. Split it.")
+    for name, texts in _attributes(request):
+        if not is_attribute_name(name):
+            raise KunturError(f"{name[:80]!r} cannot be the name of an attribute.")
+        for text in texts:
+            if not PLAIN_LITERAL.fullmatch(text):
+                _check_expression(name, text)
+            yield
+
+
+def warnings(request: Submit) -> list[str]:
+    """Raises KunturError for jobs that this release cannot run at all."""
+    return check_support(_attributes(request))
+
+
+def _check_shape(spec: ClusterSpec) -> None:
+    expected = 0
+    for block in spec.blocks:
+        empty_column = any(not column.values or column.stride < 1 for column in block.columns.values())
+        if block.first != expected or block.count < 1 or block.repeat < 1 or empty_column:
+            raise KunturError(f"Cluster {spec.cluster} has a malformed block at proc {expected}.")
+        expected += block.count
+    if not expected:
+        raise KunturError(f"Cluster {spec.cluster} has no jobs.")
+
+
+def _attributes(request: Submit) -> Iterator[tuple[str, list[str]]]:
+    for spec in request.clusters:
+        for ad in (spec.ad, *(block.ad for block in spec.blocks)):
+            yield from ((name, [text]) for name, text in ad.items())
+        for block in spec.blocks:
+            for name, column in block.columns.items():
+                yield name, [text.replace(PROC_MARK, "1").replace(STEP_MARK, "1") for text in column.values]
+
+
+def _check_expression(name: str, text: str) -> None:
+    try:
+        parse(text)
+    except ExpressionError as error:
+        raise KunturError(f"The value of {name} is not a ClassAd expression: {error.cause}.") from None
+
+
+def submit(state: State, caller: Caller, request: Submit) -> None:
+    """Queues a request that has passed `check`."""
+    key = (caller.user, request.key)
+    reservation = state.reservations.get(key)
+    if reservation is None or not {spec.cluster for spec in request.clusters} <= set(reservation.clusters):
+        raise KunturError("The submission's cluster numbers are not reserved, or no longer. Submit again.")
+    if reservation.used:
+        return
+    reservation.used = True
+    state.journal.changes.reservations[key] = reservation
+    wall = int(state.now.wall)
+
+    def submitted(job: Job) -> joblog.JobSubmitted:
+        notes = (values.string(job, key) for key in ("submiteventnotes", "submiteventusernotes"))
+        return joblog.JobSubmitted(state.settings.address, *map(values.readable, notes))
+
+    for spec in request.clusters:
+        # The job's paths are this machine's, wherever the submit command ran.
+        spec.ad["FileSystemDomain"] = quote(state.settings.file_system_domain)
+        spans = [span for block in spec.blocks for span in _first_spans(spec, block, wall)]
+        state.queue.add(ClusterRecord(spec, caller.user, wall), spans)
+        for span in spans:
+            state.log(state.queue.job(span), submitted)
+            if span.status is Status.IDLE:
+                state.matchmaker.enqueue(span)
+
+
+def _first_spans(spec: ClusterSpec, block: JobBlock, wall: int) -> Iterator[Span]:
+    layers: list[dict[str, str] | dict[str, Column]] = [spec.ad, block.ad, block.columns]
+    given = {
+        key: value for layer in layers for name, value in layer.items() if (key := name.lower()) in _HOLD_KEYS
+    }
+
+    def hold_of(proc: int) -> Hold | None:
+        texts = {
+            key: value if isinstance(value, str) else block.cell(value, proc) for key, value in given.items()
+        }
+        ad = TextScope({key: text for key, text in texts.items() if text != ABSENT})
+        if values.whole(ad, "jobstatus") != Status.HELD:
+            return None
+        reason = values.readable(values.string(ad, "holdreason", "submitted on hold at user's request"))
+        spooling = values.whole(ad, "holdreasoncode") == HoldCode.SPOOLING_INPUT
+        return Hold(reason[:1000], HoldCode.SPOOLING_INPUT if spooling else HoldCode.SUBMITTED_ON_HOLD)
+
+    start, stop = block.first, block.first + block.count
+    if all(isinstance(value, str) for value in given.values()):
+        stretches = [(hold_of(start), block.count)]
+    else:
+        stretches = [(hold, sum(1 for _ in procs)) for hold, procs in groupby(range(start, stop), hold_of)]
+    for hold, count in stretches:
+        yield Span(spec.cluster, start, start + count, Status.HELD if hold else Status.IDLE, wall, hold=hold)
+        start += count

@@ -1,0 +1,100 @@
+"""The scheduler's part in moving a run's files: who may, and when a result counts as delivered."""
+
+import hmac
+
+from msgspec.structs import replace
+
+from kuntur.core import runs
+from kuntur.core.files import plan_files
+from kuntur.core.job import Job
+from kuntur.core.state import State
+from kuntur.errors import KunturError
+from kuntur.protocol import joblog
+from kuntur.protocol.courier import Discard, Grant, Publish, Published, Redeem, Staged
+from kuntur.protocol.link import DeliveryFailed, Hold
+from kuntur.protocol.records import Phase, Run
+
+# How long a worker keeps the results of a job that is held because they could not be delivered.
+PARKED_SECONDS = 86400
+
+
+def on_redeem(state: State, request: Redeem) -> None:
+    state.effects.append(_grant(state, request) or Grant(request.call))
+
+
+def _grant(state: State, request: Redeem) -> Grant | None:
+    number = request.ticket.partition(".")[0]
+    run = state.runs.get(int(number)) if number.isascii() and number.isdigit() and len(number) < 20 else None
+    if run is None or not hmac.compare_digest(
+        request.ticket.encode(), runs.ticket_for(state, run.id).encode()
+    ):
+        return None
+    job = state.queue.job_of(run)
+    expected = Phase.DELIVERING if request.output else Phase.STARTING
+    if job is None or run.phase is not expected or state.machines[run.host.life].revoked:
+        return None
+    if not request.output and not run.input_began:
+        run.input_began = True
+        state.save(run)
+        state.log(job, joblog.FileTransfer(output=False, finished=False, address=run.host.address))
+    try:
+        return Grant(request.call, run.id, run.owner, plan_files(job))
+    except KunturError:
+        return None  # The worker reads the same ad, and has reported what is wrong with it.
+
+
+def on_staged(state: State, report: Staged) -> None:
+    run = state.runs.get(report.run)
+    if run and run.phase is Phase.DELIVERING:
+        run.phase, run.manifest = Phase.PUBLISHING, report.manifest
+        state.save(run)
+        order_publication(state, run)
+    elif not run or run.phase is not Phase.PUBLISHING:
+        state.effects.append(Discard(report.owner, report.manifest.renames))
+
+
+def order_publication(state: State, run: Run) -> None:
+    assert run.manifest is not None
+    state.effects.append(Publish(run.id, run.owner, run.manifest.renames))
+
+
+def on_published(state: State, receipt: Published) -> None:
+    run = state.runs.get(receipt.run)
+    if run is None or run.phase is not Phase.PUBLISHING or run.manifest is None or run.exit is None:
+        return
+    job, manifest = state.queue.job_of(run), run.manifest
+    if job is None:
+        runs.drop(state, run)
+    elif receipt.failure:
+        _fail(state, job, run, receipt.failure)
+    else:
+        job.span.bytes_sent += manifest.size
+        run.usage = job.span.usage = replace(run.usage, disk_kib=max(run.usage.disk_kib, manifest.disk_kib))
+        if manifest.missing:
+            # The exit comes first, since a crash is the usual reason for a missing file.
+            reason = f"The job {runs.outcome(run.exit)} {manifest.missing.reason}"
+            runs.evict(state, job, run, "", replace(manifest.missing, reason=reason))
+        else:
+            state.log(job, joblog.FileTransfer(output=True, finished=True))
+            runs.complete(state, job, run)
+
+
+def on_delivery_failed(state: State, run: Run, report: DeliveryFailed) -> None:
+    if run.phase is Phase.DELIVERING and run.delivery == report.delivery and (job := state.queue.job_of(run)):
+        _fail(state, job, run, report.hold)
+
+
+def _fail(state: State, job: Job, run: Run, problem: Hold) -> None:
+    assert run.exit is not None
+    reason = (
+        f"The job {runs.outcome(run.exit)}, but its results could not be delivered: {problem.reason}. "
+        f"They wait on {run.host.name} for {PARKED_SECONDS // 3600} hours: mend this and release the job"
+    )
+    runs.park(state, run)
+    runs.hold(state, job, replace(problem, reason=reason))
+
+
+def drop_stale_results(state: State) -> None:
+    horizon = state.now.wall - PARKED_SECONDS
+    for run in [run for run in state.runs.values() if run.parked is not None and run.parked < horizon]:
+        runs.drop(state, run)

@@ -1,0 +1,130 @@
+"""Reads from a job's ad which files go where. Works on the text of paths and never looks at a disk."""
+
+import posixpath
+from collections.abc import Iterator
+
+from kuntur.classad.engine import Scope
+from kuntur.core import values
+from kuntur.language.filelists import split_file_list, split_remaps
+from kuntur.protocol.courier import FilePlan, Input
+
+STDOUT, STDERR = b"_condor_stdout", b"_condor_stderr"
+JOB_AD, MACHINE_AD = b".job.ad", b".machine.ad"
+NULL = b"/dev/null"
+NAME_BYTES_MAX = 4096
+# For each standard stream: the attribute that says whether it travels, and its name in the sandbox.
+_STREAMS = {"in": ("transferin", None), "out": ("transferout", STDOUT), "err": ("transfererr", STDERR)}
+
+
+def working_directory(job: Scope) -> bytes:
+    return values.raw(values.string(job, "iwd", "/"))
+
+
+def path_of(job: Scope, key: str) -> bytes:
+    """Where `cmd`, `in`, `out` or `err` lies on the submit side."""
+    path = values.raw(values.string(job, key)) or NULL
+    return path if path.startswith(b"/") else posixpath.join(working_directory(job), path)
+
+
+def stream_in_sandbox(job: Scope, key: str) -> bytes | None:
+    """The name under which `in`, `out` or `err` travels, or None if it stays where it is."""
+    switch, name = _STREAMS[key]
+    path = path_of(job, key)
+    if path == NULL or not values.boolean(job, switch, True):
+        return None
+    if key == "err" and path == path_of(job, "out"):
+        return stream_in_sandbox(job, "out") or name
+    return name or posixpath.basename(path)
+
+
+def executable_in_sandbox(job: Scope) -> bytes | None:
+    return (
+        posixpath.basename(path_of(job, "cmd")) if values.boolean(job, "transferexecutable", True) else None
+    )
+
+
+def travelling_name(listed: bytes, keep_paths: bool) -> bytes:
+    """What a listed file is called at the other end. `dir/` means the contents, and so has no name."""
+    normal = posixpath.normpath(listed)
+    if keep_paths and is_inside(normal):
+        return normal
+    name = posixpath.basename(listed)
+    return b"" if name in (b".", b"..") else name
+
+
+def is_inside(name: bytes) -> bool:
+    """Whether a name, as text, stays below the directory that it is joined to."""
+    if len(name) > NAME_BYTES_MAX or b"\0" in name:
+        return False
+    return all(part not in (b"", b".", b"..") for part in name.split(b"/"))
+
+
+def plan_files(job: Scope) -> FilePlan:
+    directory = working_directory(job)
+    keep_paths = values.boolean(job, "preserverelativepaths", False)
+    inputs = [
+        Input(posixpath.join(directory, listed), travelling_name(listed, keep_paths))
+        for listed in _file_list(job, "transferinput")
+    ]
+    if name := stream_in_sandbox(job, "in"):
+        inputs.append(Input(path_of(job, "in"), name))
+    # Last, so that the copy is executable even if the same file is also listed as an input.
+    if name := executable_in_sandbox(job):
+        inputs.append(Input(path_of(job, "cmd"), name, executable=True))
+    remaps = {
+        posixpath.normpath(values.raw(source)): posixpath.join(directory, values.raw(target))
+        for source, target in split_remaps(values.string(job, "transferoutputremaps")).items()
+    }
+    for key in ("out", "err"):
+        if name := stream_in_sandbox(job, key):
+            listed = posixpath.normpath(values.raw(values.string(job, key)))
+            remaps[name] = remaps.get(listed) or path_of(job, key)
+    outputs = None if job.lookup("transferoutput") is None else _file_list(job, "transferoutput")
+    return FilePlan(directory, inputs, outputs, remaps, keep_paths)
+
+
+def _file_list(job: Scope, key: str) -> list[bytes]:
+    return [values.raw(name) for name in split_file_list(values.string(job, key))]
+
+
+class Destinations:
+    """Says where the outputs that a worker sends belong."""
+
+    def __init__(self, plan: FilePlan) -> None:
+        self._plan = plan
+        self._roots = output_roots(plan)
+
+    def of(self, name: bytes) -> tuple[bytes, bytes] | None:
+        """The path that the user chose and what the worker chose below it; or None for no such output."""
+        plan = self._plan
+        if not is_inside(name) or (name in (STDOUT, STDERR) and name not in plan.remaps):
+            return None
+        splits = list(_splits(name))
+        root = next(((head, tail) for head, tail in splits if head in self._roots), None)
+        if root is None and name not in (STDOUT, STDERR) and (plan.outputs is not None or b"/" in name):
+            return None
+        for head, tail in splits:
+            if (target := plan.remaps.get(head)) is not None:
+                into_directory = target.endswith(b"/") and not tail
+                return (target + posixpath.basename(name) if into_directory else target), tail
+        head, tail = root or (b"", name)
+        return posixpath.join(plan.directory, head), tail
+
+
+def _splits(name: bytes) -> Iterator[tuple[bytes, bytes]]:
+    """For `a/b`: (`a/b`, empty), (`a`, `b`), (empty, `a/b`)."""
+    parts = name.split(b"/")
+    for count in range(len(parts), -1, -1):
+        yield b"/".join(parts[:count]), b"/".join(parts[count:])
+
+
+def output_roots(plan: FilePlan) -> set[bytes]:
+    return {travelling_name(listed, plan.keep_paths) for listed in plan.outputs or ()}
+
+
+def output_directories(plan: FilePlan) -> list[bytes]:
+    """The directories that must be writable, or creatable, for the results to come back."""
+    directories = {posixpath.dirname(target) for target in plan.remaps.values() if target != NULL}
+    if plan.outputs is None or not output_roots(plan) <= plan.remaps.keys():
+        directories.add(plan.directory)
+    return sorted(directories)

@@ -1,0 +1,237 @@
+"""The scheduler's side of the worker links, and of the promise that a job never runs twice at once.
+
+A run that may be alive is given up in only three cases: its worker reports it ended; a later life of
+the same worker vouches that its processes are gone; or the worker has not been heard for a whole
+lease. A closed connection proves nothing.
+"""
+
+from datetime import UTC, datetime
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from kuntur.classad.engine import ExpressionError, is_attribute_name, parse
+from kuntur.core import delivery, runs
+from kuntur.core.machine import Machine
+from kuntur.core.state import HangUp, Link, State, Timer
+from kuntur.protocol import joblog
+from kuntur.protocol import link as wire
+from kuntur.protocol.records import Host, Phase, Run
+
+
+class LinkOpened(Struct, frozen=True):
+    link: int
+    identity: str
+    address: str
+
+
+class LinkMessage(Struct, frozen=True):
+    link: int
+    reports: wire.Reports
+
+
+class LinkClosed(Struct, frozen=True):
+    link: int
+
+
+def reassign_at(last_heard: float, lease: float) -> float:
+    """When a silent worker has certainly ended a run. `last_heard` is never before our own start."""
+    return last_heard + lease
+
+
+def recover(state: State, stored: list[Run]) -> None:
+    for run in stored:
+        machine = state.machines.get(run.host.life) or _add_machine(state, run.host)
+        runs.attach(state, run, machine)
+    for machine in state.machines.values():
+        _log_disconnection(state, machine)
+
+
+def _add_machine(state: State, host: Host) -> Machine:
+    machine = state.machines[host.life] = Machine(host, state.now.steady, int(state.now.wall))
+    state.set_timer(state.now.steady + wire.SILENCE_SECONDS, Timer.MACHINE, host.life)
+    return machine
+
+
+def on_link_opened(state: State, event: LinkOpened) -> None:
+    state.links[event.link] = Link(event.identity, event.address)
+
+
+def on_link_closed(state: State, event: LinkClosed) -> None:
+    link = state.links.pop(event.link, None)
+    if link and link.machine:
+        disconnect(state, link.machine, "the connection to the worker closed")
+
+
+def disconnect(state: State, machine: Machine, absence: str) -> None:
+    _hang_up(state, machine.link)
+    machine.link, machine.absence = None, absence
+    _log_disconnection(state, machine)
+
+
+def _hang_up(state: State, link: int | None) -> None:
+    if link in state.links:
+        del state.links[link]
+        state.effects.append(HangUp(link))
+
+
+def _log_disconnection(state: State, machine: Machine) -> None:
+    for run in machine.runs.values():
+        if run.phase is Phase.EXECUTING and not run.disconnected and (job := state.queue.job_of(run)):
+            run.disconnected = True
+            state.save(run)
+            state.log(
+                job, joblog.JobDisconnected(_sentence(machine.absence), run.slot_name, run.host.address)
+            )
+
+
+def _sentence(phrase: str) -> str:
+    return phrase[0].upper() + phrase[1:]
+
+
+def on_link_message(state: State, event: LinkMessage) -> None:
+    link = state.links.get(event.link)
+    if link is None or event.reports.serial <= link.received:
+        return
+    link.received = event.reports.serial
+    for report in event.reports.items:
+        if isinstance(report, wire.Hello):
+            if link.machine is None:
+                _greet(state, event.link, link, report)
+            report = report.renew
+        if (machine := link.machine) is None:
+            return
+        machine.heard = state.now.steady
+        if isinstance(report, wire.Renew):
+            _renew(state, machine, report)
+        elif (run := machine.runs.get(report.run)) is None:
+            state.order(machine.link, wire.Forget(report.run))
+        elif isinstance(report, wire.Running):
+            runs.on_running(state, run, report.execution)
+        elif isinstance(report, wire.Ended):
+            runs.on_ended(state, run, report)
+        else:
+            delivery.on_delivery_failed(state, run, report)
+
+
+def _greet(state: State, number: int, link: Link, hello: wire.Hello) -> None:
+    machine = state.machines.get(hello.life)
+    stale = machine is not None and (
+        machine.host.identity != link.identity or hello.attempt <= machine.attempt
+    )
+    if stale or not _is_well_formed(hello):
+        _hang_up(state, number)
+        return
+    twins = [
+        other
+        for other in state.machines.values()
+        if other.host.identity == link.identity and other is not machine
+    ]
+    rebooted = {earlier.life: earlier.rebooted for earlier in hello.predecessors}
+    if machine is None:
+        if rival := next((twin for twin in twins if may_still_answer(state, twin, rebooted)), None):
+            reason = (
+                f"a worker with this identity was heard from {rival.host.address} "
+                f"{state.now.steady - rival.heard:.0f} s ago"
+            )
+            state.order(number, wire.NotYet(reason))
+            return
+        name = _unused_name(state, hello.name, link.identity)
+        machine = _add_machine(state, Host(link.identity, hello.life, name, link.address))
+    _hang_up(state, machine.link)
+    link.machine, machine.link, machine.attempt = machine, number, hello.attempt
+    machine.describe(hello.ad, hello.capacity)
+    for twin in twins:
+        if twin.host.life in rebooted and not may_still_answer(state, twin, rebooted):
+            _succeed(state, twin, machine, set(hello.renew.runs), rebooted[twin.host.life])
+    for run in machine.runs.values():
+        if run.disconnected:
+            run.disconnected = False
+            state.save(run)
+            if job := state.queue.job_of(run):
+                state.log(job, joblog.JobReconnected(run.slot_name, run.host.address))
+    state.matchmaker.welcome(machine)
+
+
+def _is_well_formed(hello: wire.Hello) -> bool:
+    try:
+        return all(is_attribute_name(name) and parse(text) for name, text in hello.ad.items())
+    except ExpressionError:
+        return False
+
+
+def may_still_answer(state: State, earlier: Machine, rebooted: dict[str, bool]) -> bool:
+    """Whether a newcomer with this machine's identity could be a clone of it rather than its successor.
+
+    A successor under the same boot holds the lock that the earlier process held, so once that one's
+    connection has closed there is no doubt. After a reboot, only silence tells the two apart.
+    """
+    if earlier.link is None and (not earlier.runs or rebooted.get(earlier.host.life) is False):
+        return False
+    return state.now.steady < earlier.heard + wire.SILENCE_SECONDS
+
+
+def _unused_name(state: State, wanted: str, identity: str) -> str:
+    taken = {other.host.name for other in state.machines.values() if other.host.identity != identity}
+    name, number = wanted, 1
+    while name in taken:
+        number += 1
+        name = f"{wanted}-{number}"
+    return name
+
+
+def _succeed(state: State, earlier: Machine, heir: Machine, kept: set[int], rebooted: bool) -> None:
+    """Hands the results that a restarted worker still has to its new life, and frees its other runs."""
+    cause = "the machine rebooted" if rebooted else "the worker restarted"
+    disconnect(state, earlier, cause)
+    for run in list(earlier.runs.values()):
+        if run.id in kept or run.phase is Phase.PUBLISHING:
+            del earlier.runs[run.id]
+            run.host = replace(run.host, life=heir.host.life)
+            heir.occupy(run)
+            state.save(run)
+        else:
+            runs.lose(state, run, f"{_sentence(cause)}, which ended the job")
+    del state.machines[earlier.host.life]
+
+
+def _renew(state: State, machine: Machine, renewal: wire.Renew) -> None:
+    machine.stamp, machine.load, machine.leaving = renewal.stamp, renewal.load, renewal.leaving
+    present = set(renewal.runs)
+    for run in list(machine.runs.values()):
+        if run.may_be_alive and run.stop_reason is not None:
+            state.order(machine.link, wire.Stop(run.id, run.stop_gently))
+        elif run.id in present:
+            if run.phase is Phase.DELIVERING:
+                state.order(machine.link, wire.Deliver(run.id, run.delivery))
+        elif run.phase is Phase.STARTING and (job := state.queue.job_of(run)):
+            runs.order_start(state, job, run)
+        else:
+            runs.lose(state, run, "The worker no longer has the job")
+    state.order(machine.link, wire.Renewed(renewal.stamp, list(machine.runs), machine.host.name))
+
+
+def on_machine_timer(state: State, life: str) -> None:
+    """Each machine has one timer, which looks at what is due and then sets itself again."""
+    if (machine := state.machines.get(life)) is None:
+        return
+    now = state.now
+    silent_at = machine.heard + wire.SILENCE_SECONDS
+    if now.steady < silent_at:
+        state.set_timer(silent_at, Timer.MACHINE, life)
+        return
+    since = datetime.fromtimestamp(now.wall - (now.steady - machine.heard) + now.utc_offset, UTC)
+    silence = f"the worker has been silent since {since:%Y-%m-%d %H:%M:%S}"
+    if machine.link is not None:
+        disconnect(state, machine, silence)
+    due = [now.steady + wire.SILENCE_SECONDS]
+    for run in list(machine.runs.values()):
+        if run.phase not in (Phase.PARKED, Phase.PUBLISHING):
+            due.append(reassign_at(machine.heard, run.lease))
+            if due[-1] <= now.steady:
+                due.pop()
+                runs.lose(state, run, f"The job's lease of {run.lease:.0f} s ran out: {silence}")
+    if machine.runs:
+        state.set_timer(min(due), Timer.MACHINE, life)
+    else:
+        del state.machines[life]

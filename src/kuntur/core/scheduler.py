@@ -1,0 +1,118 @@
+"""The scheduler's decisions: events go in, and changes and effects come out in batches.
+
+The shell must commit a batch's changes before it performs the batch's effects, and before it tells
+anybody of what it has read from the state.
+"""
+
+import heapq
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from kuntur.core import admission, delivery, leases, runs
+from kuntur.core.clock import Now
+from kuntur.core.outbox import Refilled
+from kuntur.core.state import Effect, Send, Settings, State, SwitchCourier, Timer
+from kuntur.protocol.courier import CourierReport, LogWritten, Published, Redeem, Staged
+from kuntur.protocol.link import Orders
+from kuntur.protocol.records import Changes, Phase, Snapshot
+
+
+class CourierStarted(Struct, frozen=True):
+    """Whatever an earlier courier was told may or may not have been done."""
+
+
+Event = leases.LinkOpened | leases.LinkMessage | leases.LinkClosed | CourierReport | CourierStarted | Refilled
+
+
+class Batch(Struct, frozen=True):
+    changes: Changes | None
+    effects: list[Effect]
+
+
+def start(settings: Settings, snapshot: Snapshot, now: Now) -> State:
+    state = State(settings, snapshot, now)
+    leases.recover(state, snapshot.runs)
+    state.matchmaker.regroup()
+    state.set_timer(now.steady + 1, Timer.SECOND)
+    state.set_timer(now.steady + 60, Timer.MINUTE)
+    return state
+
+
+def _on_courier_started(state: State, event: CourierStarted) -> None:
+    state.effects.append(SwitchCourier())
+    state.outbox.on_courier_restarted()
+    for run in state.runs.values():
+        if run.phase is Phase.PUBLISHING:
+            delivery.order_publication(state, run)
+
+
+_HANDLERS: dict[type, Callable[[State, Any], None]] = {
+    leases.LinkOpened: leases.on_link_opened,
+    leases.LinkMessage: leases.on_link_message,
+    leases.LinkClosed: leases.on_link_closed,
+    CourierStarted: _on_courier_started,
+    Redeem: delivery.on_redeem,
+    Staged: delivery.on_staged,
+    Published: delivery.on_published,
+    LogWritten: lambda state, receipt: state.outbox.on_written(receipt, state.now),
+    Refilled: lambda state, event: state.outbox.on_refilled(event),
+}
+
+
+def handle(state: State, event: Event, now: Now) -> None:
+    """A late or repeated event is normal input."""
+    state.now = now
+    _HANDLERS[type(event)](state, event)
+
+
+def _every_second(state: State, key: str) -> None:
+    state.outbox.retry(state.now)
+    state.set_timer(state.now.steady + 1, Timer.SECOND)
+
+
+def _every_minute(state: State, key: str) -> None:
+    state.outbox.prune(state.now)
+    admission.expire_reservations(state)
+    delivery.drop_stale_results(state)
+    # Requirements can depend on the time of day.
+    state.matchmaker.forget_refusals()
+    for machine in state.machines.values():
+        state.matchmaker.stir(machine)
+    state.set_timer(state.now.steady + 60, Timer.MINUTE)
+
+
+_TIMERS: dict[str, Callable[[State, str], None]] = {
+    Timer.MACHINE.value: leases.on_machine_timer,
+    Timer.SECOND.value: _every_second,
+    Timer.MINUTE.value: _every_minute,
+}
+
+
+def next_timer(state: State) -> float:
+    return state.timers[0][0]
+
+
+def drain(state: State, now: Now) -> Batch:
+    """Fires the timers that are due, starts what can start, and hands over all that has piled up."""
+    state.now = now
+    while next_timer(state) <= now.steady:
+        _, timer, key = heapq.heappop(state.timers)
+        _TIMERS[timer](state, key)
+    for span, machine, request in state.matchmaker.matches(state.machines.values(), now.wall):
+        runs.begin(state, span, machine, request)
+
+    effects, state.effects = state.effects, []
+    orders, state.orders = state.orders, {}
+    for number, items in orders.items():
+        if link := state.links.get(number):
+            link.sent += 1
+            effects.append(Send(number, Orders(link.sent, items)))
+    effects += state.outbox.orders()
+    changes = state.journal.take()
+    if changes == Changes():
+        return Batch(None, effects)
+    changes.counters = replace(state.counters)
+    return Batch(changes, effects)

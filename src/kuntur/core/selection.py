@@ -1,0 +1,121 @@
+"""Finds the jobs that a request names, a bounded piece at a time, and cuts their ads to size."""
+
+from collections.abc import Iterable, Iterator
+
+from kuntur.classad.engine import Expr, evaluate, is_true, parse
+from kuntur.core.job import Job
+from kuntur.core.queue import PROC_BITS, Queue
+from kuntur.protocol.api import Selection
+from kuntur.protocol.jobs import ABSENT, Ad, JobRows
+
+# The most jobs that are looked at one by one before the caller gets a chance to do other work.
+PIECE_JOBS = 2000
+ALL_PROCS = (1 << PROC_BITS) - 1
+
+Ranges = list[tuple[int, int]]
+
+
+class Selector:
+    def __init__(self, selection: Selection, wall: float) -> None:
+        self._wall = wall
+        self._owners = frozenset(selection.owners)
+        self._constraint = None if selection.constraint is None else parse(selection.constraint)
+        self._named: dict[int, Ranges] = {}
+        whole = {job.cluster for job in selection.ids if job.proc is None}
+        for cluster in whole:
+            self._named[cluster] = [(0, ALL_PROCS)]
+        for cluster, proc in sorted({(job.cluster, job.proc or 0) for job in selection.ids}):
+            if cluster not in whole:
+                self._named.setdefault(cluster, []).append((proc, proc + 1))
+
+    def regions(self) -> list[tuple[int, int, int]] | None:
+        """(cluster, start, stop) for everything that can match, or None if any job can."""
+        if self._owners or not self._named:
+            return None
+        return [(cluster, *procs) for cluster in sorted(self._named) for procs in self._named[cluster]]
+
+    def pick(self, job: Job, start: int, stop: int) -> tuple[Ranges, int]:
+        """The matching jobs from `start` on, and the proc before which the search paused."""
+        if job.cluster.owner in self._owners or not (self._owners or self._named):
+            named = [(start, stop)]
+        else:
+            clipped = ((max(a, start), min(b, stop)) for a, b in self._named.get(job.cluster.id, ()))
+            named = [(a, b) for a, b in clipped if a < b]
+        if self._constraint is None or not named:
+            return named, stop
+        job.proc, job.varied = named[0][0], False
+        first = self.holds(self._constraint, job)
+        if not job.varied:
+            return (named if first else []), stop
+        stop = min(stop, named[0][0] + PIECE_JOBS)
+        found: Ranges = []
+        for a, b in named:
+            for job.proc in range(a, min(b, stop)):
+                if self.holds(self._constraint, job):
+                    begin = found.pop()[0] if found and found[-1][1] == job.proc else job.proc
+                    found.append((begin, job.proc + 1))
+        return found, stop
+
+    def holds(self, expression: Expr, job: Job) -> bool:
+        return is_true(evaluate(expression, job, now=self._wall))
+
+
+def walk(queue: Queue, selector: Selector) -> Iterator[tuple[Job, Ranges]]:
+    """Yields after every piece, even an empty one. The queue may change between pieces."""
+    regions = selector.regions()
+    bounds = [((0, 0), None)] if regions is None else [((c, a), (c, b)) for c, a, b in regions]
+    for cursor, end in bounds:
+        while span := queue.at_or_after(*cursor):
+            cluster, start = max(cursor, (span.cluster, span.start))
+            if end is not None and (cluster, start) >= end:
+                break
+            job = queue.job(span)
+            ranges, paused = selector.pick(job, start, span.stop if end is None else min(span.stop, end[1]))
+            cursor = (cluster, paused)
+            yield job, ranges
+
+
+def first_of(ranges: Ranges, count: int) -> tuple[Ranges, Ranges]:
+    """Splits ranges after `count` jobs."""
+    for index, (start, stop) in enumerate(ranges):
+        if stop - start > count:
+            head = [(start, start + count)] if count else []
+            return ranges[:index] + head, [(start + count, stop), *ranges[index + 1 :]]
+        count -= stop - start
+    return ranges, []
+
+
+def project(job: Job, ranges: Ranges, projection: Iterable[str] | None) -> Iterator[JobRows]:
+    """The jobs' ads. Attributes that differ among them come in pieces of bounded size."""
+    wanted = job.keys() if projection is None else {name.lower() for name in projection}
+    while ranges:
+        job.proc = ranges[0][0]
+        piece, rest = first_of(ranges, PIECE_JOBS)
+        shared, columns = _gather(job, piece, wanted)
+        if not columns:
+            piece, rest = ranges, []
+        yield JobRows(job.cluster.id, piece, shared, columns)
+        ranges = rest
+
+
+def _gather(job: Job, ranges: Ranges, wanted: set[str]) -> tuple[Ad, dict[str, list[str]]]:
+    shared: Ad = {}
+    columns: dict[str, list[str]] = {}
+    seen = {"clusterid", "procid"}
+    pending = list(wanted)
+    alone = len(ranges) == 1 and ranges[0][1] - ranges[0][0] == 1
+    while pending:
+        if (key := pending.pop()) in seen:
+            continue
+        seen.add(key)
+        if job.varies(key) and not alone:
+            texts = []
+            for start, stop in ranges:
+                for job.proc in range(start, stop):
+                    texts.append(job.text(key))
+            columns[job.spelling(key)] = texts
+            pending.extend({name for text in texts for name in job.referred_to(text)})
+        elif (text := job.text(key)) != ABSENT:
+            shared[job.spelling(key)] = text
+            pending.extend(job.referred_to(text))
+    return shared, columns

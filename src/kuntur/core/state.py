@@ -1,0 +1,124 @@
+"""Everything that a scheduler knows, and the effects that it owes the world."""
+
+import heapq
+import posixpath
+from collections.abc import Callable
+from enum import Enum
+
+from msgspec import Struct
+
+from kuntur.core import values
+from kuntur.core.clock import Now
+from kuntur.core.job import Job
+from kuntur.core.machine import Machine
+from kuntur.core.matching import Matchmaker
+from kuntur.core.outbox import Outbox, Refill
+from kuntur.core.queue import Journal, Queue
+from kuntur.protocol.courier import CourierOrder
+from kuntur.protocol.joblog import AnyEvent, Entry
+from kuntur.protocol.link import AnyOrder, Orders
+from kuntur.protocol.records import LogKey, Run, Snapshot
+
+
+class Settings(Struct, frozen=True):
+    """`secret` signs transfer tickets, and must stay the same across restarts."""
+
+    name: str
+    address: str
+    secret: bytes
+    file_system_domain: str = ""
+
+
+class Caller(Struct, frozen=True):
+    user: str
+    is_admin: bool = False
+
+
+class Send(Struct, frozen=True):
+    link: int
+    orders: Orders
+
+
+class HangUp(Struct, frozen=True):
+    link: int
+
+
+class SwitchCourier(Struct, frozen=True):
+    """Orders before this were meant for a courier that has died, and must not reach the new one."""
+
+
+Effect = Send | HangUp | SwitchCourier | CourierOrder | Refill
+
+
+class Link:
+    """A connection from a worker that has shown the credential `identity`."""
+
+    def __init__(self, identity: str, address: str) -> None:
+        self.identity = identity
+        self.address = address
+        self.machine: Machine | None = None
+        self.received = -1
+        self.sent = 0
+
+
+class Timer(Enum):
+    MACHINE = "machine"
+    SECOND = "second"
+    MINUTE = "minute"
+
+
+class State:
+    def __init__(self, settings: Settings, snapshot: Snapshot, now: Now) -> None:
+        self.settings = settings
+        self.now = now
+        self.journal = Journal()
+        self.counters = snapshot.counters
+        self.reservations = {(held.owner, held.key): held for held in snapshot.reservations}
+        self.queue = Queue(snapshot, self.journal, settings.name)
+        self.matchmaker = Matchmaker(self.queue)
+        self.outbox = Outbox(snapshot, self.journal, self.counters, now)
+        self.runs: dict[int, Run] = {}
+        self.machines: dict[str, Machine] = {}
+        self.links: dict[int, Link] = {}
+        self.effects: list[Effect] = []
+        self.orders: dict[int, list[AnyOrder]] = {}
+        self.timers: list[tuple[float, str, str]] = []
+
+    def set_timer(self, at: float, timer: Timer, key: str = "") -> None:
+        heapq.heappush(self.timers, (at, timer.value, key))
+
+    def order(self, link: int | None, order: AnyOrder) -> None:
+        """An order to a worker that has no link is dropped. Its next renewal brings the order back."""
+        if link is not None:
+            self.orders.setdefault(link, []).append(order)
+
+    def save(self, run: Run) -> None:
+        self.journal.changes.runs[run.id] = run
+
+    def log(self, job: Job, event: AnyEvent | Callable[[Job], AnyEvent], wall: float | None = None) -> None:
+        """Logs an event for each job of the span, in one entry wherever they share a log and an event."""
+        span = job.span
+
+        def look(proc: int) -> tuple[bytes, AnyEvent] | None:
+            job.proc = proc
+            path = _log_path(job)
+            return (path, event(job) if callable(event) else event) if path else None
+
+        time = int(self.now.wall if wall is None else wall)
+        job.varied = False
+        first, current = span.start, look(span.start)
+        for proc in range(first + 1, span.stop + 1) if job.varied else (span.stop,):
+            following = look(proc) if proc < span.stop else None
+            if following != current:
+                if current:
+                    entry = Entry(span.cluster, first, proc - first, time, self.now.utc_offset, current[1])
+                    self.outbox.add(LogKey(job.cluster.owner, current[0]), entry, self.now)
+                first, current = proc, following
+        job.proc = span.start
+
+
+def _log_path(job: Job) -> bytes | None:
+    path = values.string(job, "userlog")
+    if path and not path.startswith("/"):
+        path = posixpath.join(values.string(job, "iwd", "/"), path)
+    return values.raw(path) if path and path != "/dev/null" else None

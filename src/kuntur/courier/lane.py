@@ -1,0 +1,80 @@
+"""A courier's lane: the process that touches one owner's files on one mount."""
+
+from msgspec import msgpack
+
+from kuntur.courier import job_log, outputs
+from kuntur.protocol.courier import AppendLog, Discard, LogWritten, Publish, Published
+from kuntur.protocol.link import HoldCode
+from kuntur.protocol.transfer import Done, Failed, ReadInputs, WriteOutputs, Written
+from kuntur.system.wire import Wire
+from kuntur.transfer import lanes
+from kuntur.transfer.stream import FileError, read_tree, write_stream
+
+_calls: msgpack.Decoder[AppendLog | Publish | Discard | ReadInputs | WriteOutputs] = msgpack.Decoder(
+    AppendLog | Publish | Discard | ReadInputs | WriteOutputs
+)
+
+
+def answer(wire: Wire) -> None:
+    call = wire.receive(_calls)
+    if isinstance(call, AppendLog):
+        wire.send(_append(call))
+    elif isinstance(call, Publish):
+        wire.send(_publish(call))
+    elif isinstance(call, ReadInputs):
+        wire.send(_read_inputs(call, wire))
+    elif isinstance(call, WriteOutputs):
+        _write_outputs(call, wire)
+    else:
+        outputs.discard(call.renames)
+
+
+def _append(call: AppendLog) -> LogWritten:
+    try:
+        return LogWritten(call.owner, call.path, job_log.append(call))
+    except (OSError, ValueError) as error:
+        return LogWritten(call.owner, call.path, 0, getattr(error, "strerror", None) or str(error))
+
+
+def _publish(call: Publish) -> Published:
+    try:
+        outputs.publish(call.renames)
+    except FileError as error:
+        outputs.discard(call.renames)
+        return Published(call.run, error.hold(HoldCode.OUTPUT_TRANSFER))
+    return Published(call.run)
+
+
+def _read_inputs(call: ReadInputs, wire: Wire) -> Done | Failed:
+    try:
+        for directory in call.output_directories:
+            outputs.check_directory(directory)
+    except FileError as error:
+        return Failed(error.hold(HoldCode.OUTPUT_TRANSFER, "The job's output would have nowhere to go: "))
+    try:
+        for wanted in call.inputs:
+            for item in read_tree(wanted.source, wanted.name, executable=wanted.executable):
+                wire.put(item)
+    except FileError as error:
+        return Failed(error.hold(HoldCode.INPUT_TRANSFER, "Transfer of input files failed: "))
+    return Done()
+
+
+def _write_outputs(call: WriteOutputs, wire: Wire) -> None:
+    temporaries = outputs.Temporaries(call)
+    whole = False
+    try:
+        last, size = write_stream(wire, temporaries)
+        if isinstance(last, Done):
+            temporaries.sync()
+            wire.send(Written(temporaries.renames, size))
+            whole = True
+    except FileError as error:
+        wire.send(Failed(error.hold(HoldCode.OUTPUT_TRANSFER)))
+    finally:
+        if not whole:
+            outputs.discard(temporaries.renames)
+
+
+if __name__ == "__main__":
+    lanes.serve(answer)

@@ -1,0 +1,120 @@
+"""Orders to the courier and its receipts. Paths are bytes, since file names need not be text."""
+
+from msgspec import Struct
+
+from kuntur.protocol.link import Hold
+
+
+class CourierSettings(Struct, frozen=True):
+    """`certificate` is the file with the TLS key, if the pool listens on the network."""
+
+    log: str
+    log_bytes: int
+    lock_folder: str
+    multi_user: bool
+    certificate: str | None
+
+
+class Input(Struct, frozen=True, array_like=True):
+    """A file or directory, and its place in the sandbox. An empty `name` is the sandbox itself."""
+
+    source: bytes
+    name: bytes
+    executable: bool = False
+
+
+class FilePlan(Struct, frozen=True):
+    """Which files travel with a run.
+
+    `outputs` is None where every new or changed top-level file comes back. `remaps` says where a
+    name goes if not to `directory`, and includes the files that hold stdout and stderr.
+    """
+
+    directory: bytes
+    inputs: list[Input]
+    outputs: list[bytes] | None
+    remaps: dict[bytes, bytes]
+    keep_paths: bool
+
+
+class Rename(Struct, frozen=True, array_like=True):
+    temporary: bytes
+    target: bytes
+
+
+class Manifest(Struct, frozen=True):
+    """A run's outputs, whole and synced under temporary names.
+
+    `missing` is set if the job did not write an output that it should have.
+    """
+
+    renames: list[Rename]
+    size: int
+    disk_kib: int = 0
+    missing: Hold | None = None
+
+
+class Message(Struct, frozen=True, tag=True, array_like=True):
+    pass
+
+
+class AppendLog(Message, frozen=True):
+    """`entries` are encoded `joblog.Entry`s. If `doubtful`, some may be there already, after `offset`."""
+
+    owner: str
+    path: bytes
+    entries: list[bytes]
+    offset: int
+    doubtful: bool
+
+
+class LogWritten(Message, frozen=True):
+    owner: str
+    path: bytes
+    offset: int
+    error: str = ""
+
+
+class Redeem(Message, frozen=True):
+    """A worker has shown a ticket. `call` pairs this with its Grant."""
+
+    call: int
+    ticket: str
+    output: bool
+
+
+class Grant(Message, frozen=True):
+    """Without a plan, the ticket is not good for this, or no longer."""
+
+    call: int
+    run: int = 0
+    owner: str = ""
+    plan: FilePlan | None = None
+
+
+class Staged(Message, frozen=True):
+    run: int
+    owner: str
+    manifest: Manifest
+
+
+class Publish(Message, frozen=True):
+    """Gives the temporaries their final names. Safe to repeat."""
+
+    run: int
+    owner: str
+    renames: list[Rename]
+
+
+class Published(Message, frozen=True):
+    run: int
+    failure: Hold | None = None
+
+
+class Discard(Message, frozen=True):
+    owner: str
+    renames: list[Rename]
+
+
+CourierOrder = AppendLog | Grant | Publish | Discard
+CourierReport = LogWritten | Redeem | Staged | Published

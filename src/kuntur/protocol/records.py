@@ -1,0 +1,180 @@
+"""What the store keeps.
+
+Records are stored with their field names and without their defaults, so a release may add a field
+that has a default. Any other change needs a migration.
+"""
+
+from enum import Enum
+
+from msgspec import Struct
+
+from kuntur.protocol.courier import Manifest
+from kuntur.protocol.joblog import AnyEvent, CpuTime, Exit
+from kuntur.protocol.jobs import ClusterSpec, Status
+from kuntur.protocol.link import Hold, Resources, Usage
+
+
+class ClusterRecord(Struct, frozen=True):
+    spec: ClusterSpec
+    owner: str
+    submitted: int
+
+
+class Span(Struct, omit_defaults=True, gc=False):
+    """Procs `start` to `stop - 1` of one block, to which the same things have happened.
+
+    A million idle jobs are one span, and so are a million removed ones. A job gets a span of its own
+    when it first runs. Times are Unix times.
+    """
+
+    cluster: int
+    start: int
+    stop: int
+    status: Status
+    entered: int
+    last_status: int = 0
+    hold: Hold | None = None
+    last_hold: Hold | None = None
+    holds: int = 0
+    release_reason: str | None = None
+    remove_reason: str | None = None
+    runs: int = 0
+    starts: int = 0
+    completions: int = 0
+    first_start: int | None = None
+    last_start: int | None = None
+    current_start: int | None = None
+    executing_since: int | None = None
+    last_host: str | None = None
+    allocation: Resources | None = None
+    usage: Usage | None = None
+    exit: Exit | None = None
+    total_cpu: CpuTime = CpuTime()
+    wall_seconds: float = 0.0
+    last_wall_seconds: float | None = None
+    committed_seconds: float = 0.0
+    slot_seconds: float = 0.0
+    bytes_sent: int = 0
+    bytes_received: int = 0
+
+    @property
+    def count(self) -> int:
+        return self.stop - self.start
+
+
+class Phase(Enum):
+    """A run holds its resources and its lease in the first two phases, and only a sandbox afterwards."""
+
+    STARTING = "starting"
+    EXECUTING = "executing"
+    DELIVERING = "delivering"
+    PUBLISHING = "publishing"
+    PARKED = "parked"
+
+
+class Host(Struct, frozen=True, array_like=True):
+    """One life of a worker. `identity` is the id of its credential, which outlasts its lives."""
+
+    identity: str
+    life: str
+    name: str
+    address: str
+
+
+class Run(Struct, omit_defaults=True):
+    """One start of a job. It can outlive the job's stay in the queue.
+
+    `owed` holds the job's log events from while the run is being stopped, which follow its eviction.
+    """
+
+    id: int
+    cluster: int
+    proc: int
+    owner: str
+    host: Host
+    slot: int
+    allocation: Resources
+    lease: float
+    transfers: bool
+    began: float
+    phase: Phase = Phase.STARTING
+    stop_reason: str | None = None
+    stop_gently: bool = True
+    owed: list[AnyEvent] = []
+    disconnected: bool = False
+    input_began: bool = False
+    executed: float | None = None
+    ended: float | None = None
+    usage: Usage = Usage()
+    exit: Exit | None = None
+    delivery: int = 0
+    manifest: Manifest | None = None
+    parked: float | None = None
+
+    @property
+    def may_be_alive(self) -> bool:
+        return self.phase is Phase.STARTING or self.phase is Phase.EXECUTING
+
+    @property
+    def slot_name(self) -> str:
+        return f"slot1_{self.slot}@{self.host.name}"
+
+
+class Reservation(Struct, omit_defaults=True):
+    """The cluster numbers given out under one idempotency key."""
+
+    owner: str
+    key: str
+    made: int
+    clusters: list[int] = []
+    used: bool = False
+
+
+class LogKey(Struct, frozen=True, array_like=True):
+    owner: str
+    path: bytes
+
+
+class OutboxRow(Struct, frozen=True):
+    serial: int
+    log: LogKey
+    entry: bytes
+
+
+class Counters(Struct):
+    """The last number of each kind that was given out."""
+
+    cluster: int = 0
+    run: int = 0
+    entry: int = 0
+
+
+class Changes(Struct):
+    """One commit. Where a value is None, the record with that key is deleted.
+
+    Spans are keyed by cluster and `stop`, which stays the same as jobs are taken from a span's front.
+    """
+
+    counters: Counters | None = None
+    reservations: dict[tuple[str, str], Reservation | None] = {}
+    clusters: list[ClusterRecord] = []
+    spans: dict[tuple[int, int], Span | None] = {}
+    failures: dict[int, int] = {}
+    history: list[Span] = []
+    runs: dict[int, Run | None] = {}
+    outbox: list[OutboxRow] = []
+    written: dict[LogKey, int] = {}
+    offsets: dict[LogKey, int | None] = {}
+
+
+class Snapshot(Struct):
+    """What a scheduler starts from. `backlogs` counts the outbox's rows for each log."""
+
+    counters: Counters
+    reservations: list[Reservation] = []
+    clusters: list[ClusterRecord] = []
+    spans: list[Span] = []
+    failures: dict[int, int] = {}
+    runs: list[Run] = []
+    backlogs: dict[LogKey, int] = {}
+    offsets: dict[LogKey, int] = {}

@@ -1,0 +1,16 @@
+"""How Kuntur names itself to tools that expect HTCondor, and to its own peers."""
+
+from kuntur import __version__
+
+# Tools compare this number to decide which features to use.
+CONDOR_VERSION = f"$CondorVersion: 25.7.2 2026-12-25 BuildID: Kuntur {__version__} $"
+
+# Raised whenever a worker and a scheduler of different releases could misunderstand each other.
+PROTOCOL = 1
+PROTOCOL_HEADER = "Kuntur-Protocol"
+
+
+def condor_platform() -> str:
+    import platform
+
+    return f"$CondorPlatform: {platform.machine().upper()}-{platform.system()} $"

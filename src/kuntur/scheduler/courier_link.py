@@ -1,0 +1,73 @@
+"""Keeps a courier running, and passes it orders and the connections that carry file data."""
+
+import asyncio
+import logging
+import socket
+from contextlib import suppress
+
+from msgspec import json, msgpack
+
+from kuntur.core.scheduler import CourierStarted
+from kuntur.core.state import SwitchCourier
+from kuntur.protocol.courier import (
+    AppendLog,
+    CourierOrder,
+    CourierReport,
+    CourierSettings,
+    Discard,
+    Grant,
+    Publish,
+)
+from kuntur.scheduler.engine import Engine
+from kuntur.system import children
+from kuntur.system.async_wire import AsyncWire
+
+RESTART_SECONDS = 0.2
+
+log = logging.getLogger(__name__)
+
+
+class CourierLink:
+    def __init__(self, engine: Engine, settings: CourierSettings) -> None:
+        self._engine = engine
+        self._settings = settings
+        self._wire: AsyncWire[CourierReport] | None = None
+        self._next_wire: AsyncWire[CourierReport] | None = None
+        self._door: socket.socket | None = None
+        engine.performers |= dict.fromkeys((AppendLog, Grant, Publish, Discard), self._order)
+        engine.performers[SwitchCourier] = self._switch
+
+    async def run(self) -> None:
+        while True:
+            ours, theirs = socket.socketpair()
+            self._door, their_door = children.door()
+            courier = children.start(
+                "kuntur.courier.main", [theirs, their_door], json.encode(self._settings).decode()
+            )
+            wire = AsyncWire(msgpack.Decoder(CourierReport), self._engine.handle)
+            try:
+                await wire.attach(ours)
+                self._next_wire = wire
+                self._engine.handle(CourierStarted())
+                await wire.closed
+            finally:
+                self._wire = None
+                self._door.close()
+                courier.kill()
+            log.warning(
+                "The courier ended with status %s. Starting another.", await asyncio.to_thread(courier.wait)
+            )
+            await asyncio.sleep(RESTART_SECONDS)
+
+    def _switch(self, effect: SwitchCourier) -> None:
+        self._wire = self._next_wire
+
+    def _order(self, order: CourierOrder) -> None:
+        if self._wire:
+            self._wire.send(order)
+
+    def hand_over(self, connection: socket.socket) -> None:
+        """If the courier cannot take it, the connection closes and the worker tries again."""
+        with connection, suppress(OSError):
+            if self._door:
+                children.hand_over(self._door, connection)

@@ -1,0 +1,104 @@
+"""Drives the core: applies events in memory, commits them in batches, and only then lets anything out."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+from kuntur.core import scheduler as core
+from kuntur.core.clock import Now
+from kuntur.core.outbox import ROWS_IN_MEMORY, Refill, Refilled
+from kuntur.core.state import Settings, State
+from kuntur.errors import KunturError
+from kuntur.store.sqlite import Store, statements_for
+from kuntur.system.daemon import crash
+
+T = TypeVar("T")
+
+# A reply waits this long, at most, for the job logs to catch up with what it says.
+LOG_PATIENCE_SECONDS = 0.5
+
+
+def now() -> Now:
+    wall = time.time()
+    return Now(wall, time.monotonic(), time.localtime(wall).tm_gmtoff)
+
+
+class Engine:
+    """`performers` carry out the effects, by type."""
+
+    def __init__(self, settings: Settings, store: Store) -> None:
+        self.state = core.start(settings, store.load(), now())
+        self.performers: dict[type, Callable[[Any], None]] = {}
+        self._store = store
+        self._committer = ThreadPoolExecutor(1, "commit")
+        self._wake = asyncio.Event()
+        self._next_batch: asyncio.Future[None] | None = None
+
+    def handle(self, event: core.Event) -> None:
+        with self.deciding() as state:
+            core.handle(state, event, state.now)
+
+    @contextmanager
+    def deciding(self) -> Iterator[State]:
+        """For code that changes the state. It may raise KunturError, but only before any change."""
+        self.state.now = now()
+        self._wake.set()
+        try:
+            yield self.state
+        except KunturError:
+            raise
+        except Exception as error:
+            crash(error)
+
+    def reading(self) -> State:
+        """For code that only looks. It must wait for `committed` before it tells what it saw."""
+        self.state.now = now()
+        return self.state
+
+    async def committed(self) -> None:
+        """Returns when everything that the state holds now is durable."""
+        self._wake.set()
+        await self.next_batch()
+
+    async def next_batch(self) -> None:
+        if self._next_batch is None:
+            self._next_batch = asyncio.get_running_loop().create_future()
+        await asyncio.shield(self._next_batch)
+
+    async def logs_written(self, owner: str) -> None:
+        """Scripts read a job's log as soon as a command has told them of it. A stuck log delays nobody."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(LOG_PATIENCE_SECONDS):
+                serial = self.state.counters.entry
+                while self.state.outbox.is_writing(owner, serial, time.monotonic() - LOG_PATIENCE_SECONDS):
+                    await self.next_batch()
+
+    async def run(self) -> None:
+        """Raises StoreError if a commit fails: our memory is then ahead of the store, and we must exit."""
+        loop = asyncio.get_running_loop()
+        while True:
+            alarm = loop.call_later(core.next_timer(self.state) - time.monotonic(), self._wake.set)
+            await self._wake.wait()
+            alarm.cancel()
+            self._wake.clear()
+            released, self._next_batch = self._next_batch, None
+            batch = core.drain(self.state, now())
+            if batch.changes:
+                await loop.run_in_executor(self._committer, self._store.commit, statements_for(batch.changes))
+            for effect in batch.effects:
+                if isinstance(effect, Refill):
+                    rows = await loop.run_in_executor(
+                        self._committer, self._store.outbox, effect.log, ROWS_IN_MEMORY
+                    )
+                    self.handle(Refilled(effect.log, rows))
+                else:
+                    self.performers[type(effect)](effect)
+            if released:
+                released.set_result(None)
+
+    def close(self) -> None:
+        self._committer.shutdown()
+        self._store.close()

@@ -1,0 +1,97 @@
+"""Reading requests and writing replies."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import TypeVar
+
+import msgspec
+from aiohttp import web
+from msgspec import json
+
+from kuntur.core.values import readable
+from kuntur.errors import KunturError
+from kuntur.protocol.api import Refusal
+
+T = TypeVar("T")
+
+REQUEST_BYTES_MAX = 4 << 20
+# How long one request may keep the event loop to itself.
+SLICE_SECONDS = 0.01
+FLUSH_BYTES = 256 << 10
+
+_encoder = json.Encoder()
+
+
+class Denied(KunturError):
+    def __init__(self, message: str, status: int = 403, headers: dict[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        self.headers = headers
+
+
+async def read(request: web.Request, kind: type[T], limit: int = REQUEST_BYTES_MAX) -> T:
+    if request.content_length is None or request.content_length > limit:
+        raise Denied(f"A request must state its length, which may be {limit >> 20} MB at most.", 413)
+    try:
+        return json.decode(await request.content.read(), type=kind)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise KunturError(f"The request is malformed: {error}.") from None
+
+
+def reply(body: object, status: int = 200, headers: dict[str, str] | None = None) -> web.Response:
+    return web.Response(
+        body=_encoder.encode(body), status=status, headers=headers, content_type="application/json"
+    )
+
+
+@web.middleware
+async def refusals(
+    request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
+) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except Denied as error:
+        return reply(Refusal(readable(str(error))), error.status, error.headers)
+    except KunturError as error:
+        return reply(Refusal(readable(str(error))), 400)
+    except web.HTTPNotFound:
+        return reply(Refusal("This pool does not know that request. Is its Kuntur older than yours?"), 404)
+
+
+class Pace:
+    """Lets a long piece of work give way to everything else at short intervals."""
+
+    def __init__(self) -> None:
+        self._ends = time.monotonic() + SLICE_SECONDS
+
+    async def breathe(self) -> None:
+        if time.monotonic() > self._ends:
+            # A timer, unlike sleep(0), also lets the commit thread have the interpreter.
+            await asyncio.sleep(0.001)
+            self._ends = time.monotonic() + SLICE_SECONDS
+
+
+async def stream(
+    request: web.Request, lines: AsyncIterator[object], before_sending: Callable[[], Awaitable[None]]
+) -> web.StreamResponse:
+    """Sends a JSON value a line, as fast as the client reads them."""
+    response = web.StreamResponse(headers={"Content-Type": "application/x-ndjson"})
+    buffer = bytearray()
+
+    async def flush() -> None:
+        await before_sending()
+        await response.prepare(request)
+        await response.write(bytes(buffer))
+        buffer.clear()
+
+    try:
+        async for line in lines:
+            _encoder.encode_into(line, buffer, -1)
+            buffer += b"\n"
+            if len(buffer) >= FLUSH_BYTES:
+                await flush()
+        await flush()
+    except ConnectionError:
+        pass  # The client has read enough, as `head` does.
+    return response

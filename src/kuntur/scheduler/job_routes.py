@@ -1,0 +1,188 @@
+"""The routes through which users submit, list and act on jobs."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+from aiohttp import web
+
+from kuntur import __version__
+from kuntur.classad.engine import TextScope, evaluate, is_true, parse
+from kuntur.core import actions, admission, analysis, values
+from kuntur.core.job import Job
+from kuntur.core.selection import Ranges, Selector, first_of, project, walk
+from kuntur.protocol import api
+from kuntur.protocol.jobs import SUBMISSION_BYTES_MAX, JobRows, Status
+from kuntur.protocol.records import LogKey
+from kuntur.scheduler import http
+from kuntur.scheduler.auth import Gate
+from kuntur.scheduler.engine import Engine
+from kuntur.scheduler.history import History
+
+ANALYSES_MAX = 100
+Found = AsyncIterator[tuple[Job, Ranges]]
+
+
+class JobRoutes:
+    def __init__(self, engine: Engine, history: History, gate: Gate) -> None:
+        self._engine = engine
+        self._history = history
+        self._gate = gate
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.get("/v1/pool", self._pool),
+            web.post("/v1/reservations", self._reserve),
+            web.post("/v1/submissions", self._submit),
+            web.post("/v1/jobs", self._jobs),
+            web.post("/v1/history", self._past_jobs),
+            web.post("/v1/analyses", self._analyses),
+            web.post("/v1/actions", self._act),
+            web.post("/v1/machines", self._machines),
+            web.post("/v1/progress", self._progress),
+            web.post("/v1/log-backlog", self._log_backlog),
+        ]
+
+    async def _settled(self, user: str) -> None:
+        await self._engine.committed()
+        await self._engine.logs_written(user)
+
+    async def _reply(self, body: object) -> web.Response:
+        response = http.reply(body)
+        await self._engine.committed()
+        return response
+
+    async def _pool(self, request: web.Request) -> web.Response:
+        caller, state = self._gate.user(request), self._engine.reading()
+        own = state.queue.owner_totals[caller.user]
+        name, address, wall = state.settings.name, state.settings.address, int(state.now.wall)
+        totals = dict(state.queue.totals)
+        return await self._reply(
+            api.PoolInfo(name, address, __version__, caller.user, caller.is_admin, wall, totals, dict(own))
+        )
+
+    async def _reserve(self, request: web.Request) -> web.Response:
+        caller, wanted = self._gate.user(request), await http.read(request, api.Reserve)
+        with self._engine.deciding() as state:
+            cluster = admission.reserve(state, caller, wanted)
+        return await self._reply(api.Reserved(cluster))
+
+    async def _submit(self, request: web.Request) -> web.Response:
+        caller = self._gate.user(request)
+        submission = await http.read(request, api.Submit, SUBMISSION_BYTES_MAX)
+        pace = http.Pace()
+        for _ in admission.check(submission):
+            await pace.breathe()
+        warnings = admission.warnings(submission)
+        with self._engine.deciding() as state:
+            admission.submit(state, caller, submission)
+        stuck, reason = analysis.unmatched(state, [spec.cluster for spec in submission.clusters])
+        if stuck:
+            others = f", and {stuck - 1:,} more will" if stuck > 1 else ""
+            warnings.append(f"{reason}. It will stay idle until a machine that suits it joins{others}.")
+        await self._engine.committed()
+        if sum(spec.count for spec in submission.clusters) <= api.LOGGED_BEFORE_REPLY_MAX:
+            await self._engine.logs_written(caller.user)
+        return http.reply(api.Submitted(warnings))
+
+    async def _queued(self, selector: Selector) -> Found:
+        for found in walk(self._engine.state.queue, selector):
+            yield found
+
+    def _selector(self, selection: api.Selection) -> Selector:
+        return Selector(selection, self._engine.reading().now.wall)
+
+    async def _jobs(self, request: web.Request) -> web.StreamResponse:
+        caller, query = self._gate.user(request), await http.read(request, api.JobQuery)
+        rows = _rows(self._queued(self._selector(query.selection)), query)
+        return await http.stream(request, rows, lambda: self._settled(caller.user))
+
+    async def _past_jobs(self, request: web.Request) -> web.StreamResponse:
+        caller, query = self._gate.user(request), await http.read(request, api.HistoryQuery)
+        until = None if query.until is None else parse(query.until)
+        # A job that the caller has seen leave the queue is in the history once that has been committed.
+        await self._engine.committed()
+        found = self._history.walk(self._selector(query.selection), until, query.oldest_first)
+        return await http.stream(request, _rows(found, query), lambda: self._engine.logs_written(caller.user))
+
+    async def _analyses(self, request: web.Request) -> web.StreamResponse:
+        self._gate.user(request)
+        query = await http.read(request, api.JobQuery)
+        selector = self._selector(query.selection)
+
+        async def analyses() -> AsyncIterator[api.Analysis]:
+            pace, left = http.Pace(), min(query.limit or ANALYSES_MAX, ANALYSES_MAX)
+            async for job, ranges in self._queued(selector):
+                for found in analysis.analyse(self._engine.reading(), job, ranges, left):
+                    left -= 1
+                    yield found
+                if not left:
+                    break
+                await pace.breathe()
+
+        return await http.stream(request, analyses(), self._engine.committed)
+
+    async def _act(self, request: web.Request) -> web.Response:
+        caller, act = self._gate.user(request), await http.read(request, api.Act)
+        tally, pace = api.Acted(), http.Pace()
+        async for job, ranges in self._queued(self._selector(act.selection)):
+            if ranges:
+                with self._engine.deciding() as state:
+                    actions.act(state, caller, act, job, ranges, tally)
+            await pace.breathe()
+        await self._settled(caller.user)
+        return http.reply(tally)
+
+    async def _machines(self, request: web.Request) -> web.Response:
+        self._gate.user(request)
+        query = await http.read(request, api.MachineQuery)
+        constraint = parse(query.constraint or "true")
+        state, pace, ads = self._engine.reading(), http.Pace(), []
+        for machine in sorted(state.machines.values(), key=lambda machine: machine.host.name):
+            if machine.link is not None:
+                slots = machine.slot_ads(state.now.wall)
+                ads += [
+                    ad for ad in slots if is_true(evaluate(constraint, TextScope(ad), now=state.now.wall))
+                ]
+            await pace.breathe()
+        return await self._reply(api.Machines(ads))
+
+    async def _progress(self, request: web.Request) -> web.Response:
+        self._gate.user(request)
+        query = await http.read(request, api.ProgressQuery)
+        queue = self._engine.state.queue
+
+        def count(status: Status) -> int:
+            return sum(
+                queue.cluster_totals[number][status] for number in query.clusters if number in queue.clusters
+            )
+
+        with suppress(TimeoutError):
+            async with asyncio.timeout(query.wait):
+                while count(Status.IDLE) or count(Status.RUNNING):
+                    await self._engine.next_batch()
+        queued = {status: jobs for status in Status if (jobs := count(status))}
+        failed = sum(queue.failures[number] for number in query.clusters)
+        return await self._reply(
+            api.Progress(queued, failed, *analysis.unmatched(self._engine.reading(), query.clusters))
+        )
+
+    async def _log_backlog(self, request: web.Request) -> web.Response:
+        caller, query = self._gate.user(request), await http.read(request, api.LogQuery)
+        path = values.raw(values.string(TextScope({"path": query.path}), "path"))
+        log = self._engine.state.outbox.logs.get(LogKey(caller.user, path))
+        return await self._reply(api.LogBacklog(log.backlog, log.error) if log else api.LogBacklog(0))
+
+
+async def _rows(found: Found, query: api.JobQuery) -> AsyncIterator[JobRows]:
+    pace, left = http.Pace(), query.limit
+    async for job, ranges in found:
+        if left is not None:
+            ranges = first_of(ranges, left)[0]
+            left -= sum(stop - start for start, stop in ranges)
+        for rows in project(job.frozen() if ranges else job, ranges, query.projection):
+            yield rows
+            await pace.breathe()
+        if left == 0:
+            break
+        await pace.breathe()

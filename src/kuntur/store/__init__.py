@@ -1,0 +1,1 @@
+"""Internal: the durable record of a pool."""

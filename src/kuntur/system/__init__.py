@@ -1,0 +1,1 @@
+"""Internal: thin wrappers round the operating system that several processes share."""

@@ -1,0 +1,64 @@
+"""Starts Kuntur's own helper processes, and hands connections to them."""
+
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator
+
+
+def command(module: str, *arguments: str) -> list[str]:
+    # -P keeps the current directory off the module path.
+    return [sys.executable, "-P", "-m", module, *arguments]
+
+
+def start(module: str, ends: list[socket.socket], *arguments: str) -> "subprocess.Popen[bytes]":
+    """Gives `ends` away. Their numbers are the child's first arguments.
+
+    The child gets a session of its own, so that Ctrl-C reaches only its parent, which winds it down.
+    """
+    try:
+        numbers = [end.fileno() for end in ends]
+        return subprocess.Popen(
+            command(module, *map(str, numbers), *arguments),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            pass_fds=numbers,
+            cwd="/",
+            start_new_session=True,
+        )
+    finally:
+        for end in ends:
+            end.close()
+
+
+def inherited(argument: str) -> socket.socket:
+    end = socket.socket(fileno=int(argument))
+    end.set_inheritable(False)
+    return end
+
+
+def door() -> tuple[socket.socket, socket.socket]:
+    """A pair for passing connections. The parent's end never blocks, even if the child is stuck."""
+    ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    ours.setblocking(False)
+    return ours, theirs
+
+
+def hand_over(door: socket.socket, connection: socket.socket) -> None:
+    with connection:
+        socket.send_fds(door, [b"."], [connection.fileno()])
+
+
+def arrivals(door: socket.socket) -> Iterator[socket.socket]:
+    """Ends when the parent closes the door or dies."""
+    while True:
+        try:
+            data, descriptors, _, _ = socket.recv_fds(door, 1, 1)
+        except ConnectionError:
+            return
+        if not data:
+            return
+        for descriptor in descriptors:
+            connection = socket.socket(fileno=descriptor)
+            connection.setblocking(True)
+            yield connection

@@ -1,0 +1,64 @@
+"""The folder that holds a pool's or a worker's state, socket and logs."""
+
+import os
+
+from kuntur.errors import KunturError
+
+
+class Home:
+    def __init__(self, path: str) -> None:
+        self.path = os.path.abspath(path)
+        self.socket = self.join("socket")
+        self.store = self.join("queue.sqlite")
+        self.config = self.join("config")
+
+    @classmethod
+    def from_environment(cls) -> "Home":
+        if path := os.environ.get("KUNTUR_HOME"):
+            return cls(os.path.expanduser(path))
+        import socket
+
+        from platformdirs import user_state_dir
+
+        # Machines that share home directories must not share a pool's or a worker's state.
+        return cls(os.path.join(user_state_dir("kuntur"), socket.gethostname()))
+
+    def join(self, *names: str) -> str:
+        return os.path.join(self.path, *names)
+
+    def folder(self, *names: str, mode: int = 0o700) -> str:
+        """The path of a folder in the home, both of which are made if need be."""
+        path = self.join(*names)
+        try:
+            os.makedirs(self.path, 0o700, exist_ok=True)
+            os.makedirs(path, mode, exist_ok=True)
+        except OSError as error:
+            raise KunturError(
+                f"Cannot make the folder {path}: {error.strerror}. Set KUNTUR_HOME to a folder of your own."
+            ) from None
+        return path
+
+    def log(self, role: str) -> str:
+        return os.path.join(self.folder("log"), f"{role}.log")
+
+    def lock(self, role: str) -> str:
+        return os.path.join(self.folder("locks"), role)
+
+
+def write_durably(path: str, data: bytes) -> None:
+    """Replaces a private file. After a crash it is whole, either as it was or as it is now."""
+    temporary = f"{path}.new"
+    with open(temporary, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    os.replace(temporary, path)
+    sync_directory(os.path.dirname(path))
+
+
+def sync_directory(path: str | bytes) -> None:
+    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,57 @@
+"""Opens connections to a pool, over its Unix socket or over TLS with a pinned certificate."""
+
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from kuntur.protocol.transfer import Endpoint
+
+UNIX_PATH_MAX = 100
+CONNECT_SECONDS = 15.0
+
+
+@contextmanager
+def short_path(path: bytes) -> Iterator[bytes]:
+    """A name for a Unix socket that fits in `sockaddr_un`, however deep its folder is."""
+    if len(path) <= UNIX_PATH_MAX:
+        yield path
+        return
+    directory, name = os.path.split(path)
+    descriptor = os.open(directory, os.O_PATH)
+    try:
+        yield b"/proc/self/fd/%d/%s" % (descriptor, name)
+    finally:
+        os.close(descriptor)
+
+
+def dial(endpoint: Endpoint, preamble: bytes = b"") -> socket.socket:
+    """`preamble` goes out in the clear, before any TLS."""
+    if endpoint.path:
+        connection = socket.socket(socket.AF_UNIX)
+    else:
+        connection = socket.create_connection((endpoint.host, endpoint.port), CONNECT_SECONDS)
+    try:
+        if endpoint.path:
+            with short_path(endpoint.path) as path:
+                connection.connect(path)
+        else:
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if preamble:
+            connection.sendall(preamble)
+        if endpoint.path:
+            return connection
+        from kuntur.system import tls  # Local commands need not pay for loading it.
+
+        return tls.secure(connection, endpoint)
+    except BaseException:
+        connection.close()
+        raise
+
+
+def describe(endpoint: Endpoint) -> str:
+    if endpoint.path:
+        return os.fsdecode(endpoint.path)
+    return (
+        f"[{endpoint.host}]:{endpoint.port}" if ":" in endpoint.host else f"{endpoint.host}:{endpoint.port}"
+    )

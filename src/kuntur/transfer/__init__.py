@@ -1,0 +1,1 @@
+"""Internal: what the courier and the worker share for moving files: streams and lanes."""

@@ -1,0 +1,1 @@
+"""Internal: the worker, which runs jobs on one machine for a scheduler."""

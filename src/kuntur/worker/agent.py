@@ -1,0 +1,205 @@
+"""The shell round a worker's decisions: it carries out their effects and feeds back what happens."""
+
+import asyncio
+import logging
+import os
+import signal
+from collections.abc import Callable, Coroutine
+from functools import lru_cache
+from typing import Any
+
+from kuntur.classad.engine import quote
+from kuntur.core import files, values
+from kuntur.core import worker as core
+from kuntur.core.program import plan_program, vacate_terms
+from kuntur.errors import KunturError
+from kuntur.protocol import keeper, transfer
+from kuntur.protocol import link as wire
+from kuntur.protocol.link import Hold, HoldCode
+from kuntur.settings import Settings
+from kuntur.worker.custody import Custody
+from kuntur.worker.keeper.processes import boot_time
+from kuntur.worker.sandboxes import Sandbox, Sandboxes, ad_file
+from kuntur.worker.tenants import Tenants
+
+TICK_SECONDS = 0.25
+DISK_SAMPLE_SECONDS = 30.0
+
+log = logging.getLogger(__name__)
+
+
+class Agent:
+    def __init__(
+        self,
+        hello: wire.Hello,
+        worker_key: int,
+        settings: Settings,
+        endpoint: transfer.Endpoint,
+        sandboxes: Sandboxes,
+        results: list[core.Tenancy],
+    ) -> None:
+        self.core = core.Worker(hello, results)
+        self.custody = Custody(worker_key, self._on_keeper_report, self._on_keeper_lost)
+        self.sandboxes = sandboxes
+        self.tenants = Tenants()
+        self.send: Callable[[wire.Reports], None] = lambda reports: None
+        self.hang_up: Callable[[], object] = lambda: None
+        self._hello = hello
+        self._settings = settings
+        self._endpoint = endpoint
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._is_due = False
+        self._slot_ad = lru_cache(maxsize=256)(self._format_slot_ad)
+        self._performers: dict[type, Callable[[Any], object]] = {
+            core.Prepare: self._prepare,
+            core.Begin: self._begin,
+            keeper.Extend: self.custody.send,
+            core.Signal: self._signal,
+            core.SendOutputs: lambda effect: self.in_background(self._send_outputs(effect)),
+            core.Abandon: self._abandon,
+            core.Remember: lambda effect: self.sandboxes.remember(effect.tenancy),
+            core.Clear: self._clear,
+            core.HangUp: lambda effect: self.hang_up(),
+            wire.Reports: lambda reports: self.send(reports),
+        }
+
+    def act_soon(self) -> None:
+        """Call after any event. The events of one turn of the loop share one message to the scheduler."""
+        if not self._is_due:
+            self._is_due = True
+            asyncio.get_running_loop().call_soon(self._act)
+
+    def _act(self) -> None:
+        while effects := self.core.drain():
+            if overdue := {effect.run for effect in effects if isinstance(effect, core.Fence)}:
+                self.custody.fence(overdue)
+            for effect in effects:
+                if not isinstance(effect, core.Fence):
+                    self._performers[type(effect)](effect)
+        self._is_due = False
+
+    def in_background(self, work: Coroutine[None, None, None]) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def keep_time(self) -> None:
+        while True:
+            self.core.load = os.getloadavg()[0]
+            self.core.on_tick(boot_time())
+            self.act_soon()
+            await asyncio.sleep(TICK_SECONDS)
+
+    async def measure_disks(self) -> None:
+        while True:
+            await asyncio.sleep(DISK_SAMPLE_SECONDS)
+            for run, sandbox in list(self.sandboxes.by_run.items()):
+                if run in self.core.runs and self.core.runs[run].stage is core.Stage.LAUNCHED:
+                    place = sandbox.place
+                    answer = await self.sandboxes.ask_porter(place.account, transfer.Measure(place.sandbox))
+                    if isinstance(answer, transfer.Done):
+                        self.core.on_usage(run, wire.Usage(disk_kib=answer.disk_kib), boot_time())
+
+    def _on_keeper_report(self, report: keeper.KeeperReport) -> None:
+        if isinstance(report, keeper.Gone):
+            self.core.on_gone(report, boot_time())
+        elif isinstance(report, keeper.Launched):
+            self.core.on_launched(report, boot_time())
+        else:
+            self.core.on_measured(report, boot_time())
+        self.act_soon()
+
+    def _on_keeper_lost(self) -> None:
+        self.core.on_keeper_lost(boot_time())
+        self.act_soon()
+
+    def _prepare(self, effect: core.Prepare) -> None:
+        order = effect.order
+        try:
+            sandbox = self.sandboxes.by_run.get(order.run) or self._make_sandbox(order)
+        except (KunturError, OSError) as error:
+            reason = values.readable(f"Cannot prepare the job: {error}"[:2000])
+            number = getattr(error, "errno", None) or 0
+            self.core.on_not_prepared(order.run, Hold(reason, HoldCode.CANNOT_START, number), boot_time())
+            return
+        if order.ticket is None:
+            self.core.on_prepared(order.run, values.readable(sandbox.place.sandbox), 0, boot_time())
+        else:
+            self.in_background(self._fetch_inputs(sandbox, order.ticket))
+
+    def _make_sandbox(self, order: wire.Start) -> Sandbox:
+        place = self.tenants.place_for(
+            order, self.sandboxes.path_for(order.run), self.sandboxes.by_run.values()
+        )
+        sandbox = self.sandboxes.by_run[order.run] = Sandbox(order, place)
+        self.sandboxes.create(sandbox, self._slot_ad(self.core.name, order.slot, order.allocation))
+        if order.ticket:
+            files.plan_files(sandbox.job)
+        sandbox.program = plan_program(order, sandbox.job, place)
+        return sandbox
+
+    def _format_slot_ad(self, name: str, slot: int, size: wire.Resources) -> bytes:
+        own = {
+            "MyType": '"Machine"',
+            "Name": quote(f"slot1_{slot}@{name}"),
+            "Machine": quote(name),
+            "SlotID": "1",
+            "SlotType": '"Dynamic"',
+            "Cpus": str(size.cpus),
+            "Memory": str(size.memory),
+            "Disk": str(size.disk),
+            "TotalCpus": f"{self._hello.capacity.cpus}.0",
+            "TotalMemory": str(self._hello.capacity.memory),
+        }
+        return ad_file(self._hello.ad | own)
+
+    async def _fetch_inputs(self, sandbox: Sandbox, ticket: str) -> None:
+        run, place = sandbox.order.run, sandbox.place
+        call = transfer.Fetch(self._endpoint, ticket, place.sandbox)
+        answer = await self.sandboxes.ask_porter(place.account, call, sandbox)
+        if isinstance(answer, transfer.Fetched):
+            sandbox.baseline = answer.baseline
+            self.core.on_prepared(run, values.readable(place.sandbox), answer.size, boot_time())
+        else:
+            self.core.on_not_prepared(run, _lasting_failure(run, answer), boot_time())
+        self.act_soon()
+
+    async def _send_outputs(self, effect: core.SendOutputs) -> None:
+        sandbox = self.sandboxes.by_run[effect.run]
+        place, plan = sandbox.place, files.plan_files(sandbox.job)
+        call = transfer.Upload(
+            self._endpoint, sandbox.order.ticket or "", place.sandbox, plan, sandbox.baseline
+        )
+        answer = await self.sandboxes.ask_porter(place.account, call, sandbox)
+        self.core.on_sent(effect.run, effect.delivery, _lasting_failure(effect.run, answer))
+        self.act_soon()
+
+    def _begin(self, effect: core.Begin) -> None:
+        program = self.sandboxes.by_run[effect.run].program
+        assert program is not None
+        self.custody.send(keeper.Launch(effect.run, effect.deadline, program))
+
+    def _signal(self, effect: core.Signal) -> None:
+        job = self.sandboxes.by_run[effect.run].job
+        number, grace = (
+            vacate_terms(job, self._settings.vacate_seconds) if effect.gently else (signal.SIGKILL, 0)
+        )
+        self.custody.send(keeper.Terminate(effect.run, int(number), grace))
+
+    def _abandon(self, effect: core.Abandon) -> None:
+        if (sandbox := self.sandboxes.by_run.get(effect.run)) and sandbox.call:
+            sandbox.call.finish()
+
+    def _clear(self, effect: core.Clear) -> None:
+        if sandbox := self.sandboxes.clear_quickly(effect.run):
+            self.in_background(self._remove(sandbox))
+
+    async def _remove(self, sandbox: Sandbox) -> None:
+        await self.sandboxes.remove(sandbox.place.sandbox, sandbox.place.account)
+        del self.sandboxes.by_run[sandbox.order.run]
+
+
+def _lasting_failure(run: int, answer: object) -> Hold | None:
+    if isinstance(answer, transfer.Interrupted):
+        log.info("Run %d: a transfer was interrupted: %s", run, answer.reason)
+    return answer.hold if isinstance(answer, transfer.Failed) else None

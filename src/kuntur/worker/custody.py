@@ -1,0 +1,81 @@
+"""The worker's hold on its keeper: talks to it, replaces it, and kills its jobs when it cannot."""
+
+import asyncio
+import logging
+import socket
+from collections.abc import Callable
+
+from msgspec import msgpack
+
+from kuntur.protocol.keeper import Extend, KeeperOrder, KeeperReport
+from kuntur.system import children
+from kuntur.system.async_wire import AsyncWire
+from kuntur.worker.keeper.processes import kill_tagged
+
+# Counted in questions, not seconds, so that a worker that was itself stopped does not blame its keeper.
+UNANSWERED_MAX = 15
+SWEEP_SECONDS = 0.05
+RESTART_SECONDS = 0.5
+
+log = logging.getLogger(__name__)
+
+
+async def sweep(worker_key: int) -> None:
+    """Returns when no process of any of this worker's runs is left."""
+    rounds = 0
+    while found := kill_tagged(worker_key):
+        rounds += 1
+        if rounds % 200 == 0:
+            log.warning("%d processes of earlier runs will not die. Is a file system hanging?", found)
+        await asyncio.sleep(SWEEP_SECONDS)
+
+
+class Custody:
+    def __init__(
+        self, worker_key: int, on_report: Callable[[KeeperReport], None], on_lost: Callable[[], None]
+    ) -> None:
+        self._worker_key = worker_key
+        self._on_report = on_report
+        self._on_lost = on_lost
+        self._wire: AsyncWire[KeeperReport] | None = None
+        self._waiting: list[KeeperOrder] = []
+        self._unanswered = 0
+
+    async def run(self) -> None:
+        while True:
+            ours, theirs = socket.socketpair()
+            keeper = children.start("kuntur.worker.keeper.main", [theirs], str(self._worker_key))
+            wire = AsyncWire(msgpack.Decoder(KeeperReport), self._receive)
+            try:
+                await wire.attach(ours)
+                self._wire, self._unanswered = wire, 0
+                while self._waiting:
+                    wire.send(self._waiting.pop(0))
+                await wire.closed
+            finally:
+                self._wire = None
+                keeper.kill()
+                kill_tagged(self._worker_key)
+            log.warning("The keeper is gone. Ending its jobs and starting another.")
+            await asyncio.to_thread(keeper.wait)
+            await sweep(self._worker_key)
+            await asyncio.sleep(RESTART_SECONDS)
+            self._waiting.clear()
+            self._on_lost()
+
+    def send(self, order: KeeperOrder) -> None:
+        if self._wire is None:
+            self._waiting.append(order)
+            return
+        self._wire.send(order)
+        if isinstance(order, Extend):
+            self._unanswered += 1
+            if self._unanswered > UNANSWERED_MAX:
+                self._wire.abort()
+
+    def fence(self, runs: set[int]) -> None:
+        kill_tagged(self._worker_key, runs)
+
+    def _receive(self, report: KeeperReport) -> None:
+        self._unanswered = 0
+        self._on_report(report)

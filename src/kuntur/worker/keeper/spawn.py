@@ -1,0 +1,117 @@
+"""Starts a job's first process.
+
+Only the child touches the user's paths, so a file system that hangs holds up nobody else. That is why
+this forks: with `posix_spawn` the keeper would wait until the child had opened them all.
+"""
+
+import errno
+import os
+import signal
+from contextlib import suppress
+from typing import NoReturn
+
+from msgspec import msgpack
+
+from kuntur.protocol.keeper import Program
+from kuntur.protocol.link import Hold, HoldCode
+from kuntur.system.accounts import become
+from kuntur.worker.keeper.containment import signal_on_parents_death
+from kuntur.worker.keeper.processes import wear
+
+_WRITE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND | os.O_NOCTTY
+_HOLDS = msgpack.Decoder(Hold)
+
+
+def spawn(program: Program, tag: int, private: int) -> tuple[int, int]:
+    """Returns the pid, and a pipe that closes when the program has started or carries why it has not."""
+    outcome, complaint = os.pipe()
+    try:
+        pid = os.fork()
+    except OSError:
+        os.close(outcome)
+        os.close(complaint)
+        raise
+    if pid == 0:
+        _become(program, tag, complaint, private)
+    os.close(complaint)
+    return pid, outcome
+
+
+def read_outcome(pipe: int) -> Hold | None:
+    data = os.read(pipe, 1 << 16)
+    os.close(pipe)
+    return _HOLDS.decode(data) if data else None
+
+
+def _become(program: Program, tag: int, complaint: int, private: int) -> NoReturn:
+    code, what, path = HoldCode.CANNOT_START, "Failed to prepare for {}", program.path
+    try:
+        os.close(private)
+        os.setsid()
+        wear(tag)
+        if program.account:
+            become(program.account)
+        signal_on_parents_death(signal.SIGKILL)
+        code, what, path = (
+            HoldCode.WORKING_DIRECTORY,
+            "Cannot enter the working directory {}",
+            program.directory,
+        )
+        os.chdir(path)
+        code, what, path = HoldCode.CANNOT_OPEN_INPUT, "Failed to open {} as standard input", program.stdin
+        os.dup2(os.open(path, os.O_RDONLY | os.O_NOCTTY), 0)
+        code, what, path = HoldCode.CANNOT_OPEN_OUTPUT, "Failed to open {} as standard output", program.stdout
+        os.dup2(os.open(path, _WRITE, 0o666), 1)
+        what, path = "Failed to open {} as standard error", program.stderr
+        os.dup2(1 if path == program.stdout else os.open(path, _WRITE, 0o666), 2)
+        code, what, path = HoldCode.CANNOT_START, "Failed to execute {}", program.path
+        _execute(program)
+    except (OSError, ValueError) as error:
+        number = getattr(error, "errno", None) or errno.EINVAL
+        reason = f"{what.format(_quoted(path))}: {os.strerror(number)} (errno {number})"
+        if what == "Failed to execute {}":
+            reason += _cure(path, number)
+        os.write(complaint, msgpack.encode(Hold(reason, code, number)))
+    finally:
+        os._exit(127)
+
+
+def _execute(program: Program) -> None:
+    try:
+        os.execve(program.path, program.arguments, program.environment)
+    except PermissionError:
+        if program.spare_path is None or not os.path.isfile(program.path):
+            raise
+    with open(program.path, "rb") as original, open(program.spare_path, "wb") as copy:
+        while data := original.read(1 << 20):
+            copy.write(data)
+    os.chmod(program.spare_path, 0o755)
+    os.execve(program.spare_path, [program.spare_path, *program.arguments[1:]], program.environment)
+
+
+def _cure(path: bytes, number: int) -> str:
+    first_line = b""
+    with suppress(OSError), open(path, "rb") as file:
+        first_line = file.readline(300)
+    name = _quoted(os.path.basename(path))
+    if first_line.startswith(b"#!") and first_line.endswith(b"\r\n"):
+        return f". Its #! line ends in a carriage return (Windows line ends). Convert it with dos2unix {name}"
+    if number == errno.ENOEXEC:
+        if first_line.startswith(b"\x7fELF"):
+            return ". It was built for another kind of machine"
+        return ". It has no #! line. Make its first line name an interpreter, such as #!/bin/sh"
+    if number == errno.EACCES and os.path.isfile(path) and not os.access(path, os.X_OK):
+        return f". It is not executable. Run chmod +x {name}"
+    if (
+        first_line.startswith(b"#!")
+        and (words := first_line[2:].split())
+        and not os.access(words[0], os.X_OK)
+    ):
+        return f". Its #! line names the interpreter {_quoted(words[0])}, which this machine cannot run"
+    if number == errno.ENOENT and first_line.startswith(b"\x7fELF"):
+        return ". It needs a dynamic loader that this machine does not have"
+    return ""
+
+
+def _quoted(path: bytes) -> str:
+    return f"'{path.decode('utf-8', 'backslashreplace')[-1000:]}'"

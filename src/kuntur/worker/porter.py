@@ -1,0 +1,192 @@
+"""A worker's lane: fills, sends and empties sandboxes, with the job's rights and not the worker's."""
+
+import encodings.idna  # noqa: F401  Connecting to a host by name would import it after we have lost our rights.
+import errno
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO
+
+from msgspec import msgpack
+
+from kuntur.core.files import JOB_AD, MACHINE_AD, STDERR, STDOUT, is_inside, travelling_name
+from kuntur.core.values import readable
+from kuntur.protocol import transfer
+from kuntur.protocol.link import Hold, HoldCode
+from kuntur.protocol.transfer import Accepted, Baseline, Done, Failed, Fetch, Fetched, Interrupted, Upload
+from kuntur.system import tls  # noqa: F401  Likewise.
+from kuntur.system.sockets import dial
+from kuntur.system.wire import Broken, Wire
+from kuntur.transfer import lanes
+from kuntur.transfer.stream import FileError, blaming, read_tree, write_stream
+
+Call = Fetch | Upload | transfer.Measure | transfer.Empty
+Answer = Fetched | Done | Failed | Interrupted
+
+# Inputs are dated this far back, so that any write by the job changes the date, however coarse the clock.
+BACKDATE_SECONDS = 2
+MISSING_SHOWN = 5
+
+_calls: msgpack.Decoder[Call] = msgpack.Decoder(Call)
+_verdicts: msgpack.Decoder[Accepted | Interrupted] = msgpack.Decoder(Accepted | Interrupted)
+_receipts: msgpack.Decoder[Done | Failed] = msgpack.Decoder(Done | Failed)
+
+
+def answer(worker: Wire) -> None:
+    call = worker.receive(_calls)
+    result: Answer
+    try:
+        if isinstance(call, Fetch):
+            result = _fetch(call, worker)
+        elif isinstance(call, Upload):
+            result = _upload(call, worker)
+        elif isinstance(call, transfer.Measure):
+            result = Done(_disk_kib(call.sandbox))
+        else:
+            _empty(call.sandbox)
+            result = Done()
+    except OSError as error:
+        result = Interrupted(readable(str(error)))
+    worker.send(result)
+
+
+@contextmanager
+def _connect(call: Fetch | Upload) -> Iterator[Wire]:
+    with Wire(dial(call.endpoint, transfer.PREAMBLE), transfer.FRAME_BYTES_MAX) as courier:
+        courier.connection.settimeout(transfer.STALL_SECONDS)
+        courier.send(transfer.Ask(call.ticket, output=isinstance(call, Upload)))
+        if isinstance(verdict := courier.receive(_verdicts), Interrupted):
+            raise Broken(verdict.reason)
+        yield courier
+
+
+def _check_wanted(worker: Wire) -> None:
+    if worker.has_news():
+        raise Broken("the files are no longer wanted")
+
+
+class _Sandbox:
+    def __init__(self, path: bytes) -> None:
+        self._path = path
+
+    def folder(self, item: transfer.Folder) -> None:
+        path = self._place(item.name)
+        with blaming(path):
+            os.makedirs(path, item.mode & 0o777 | 0o700, exist_ok=True)
+
+    @contextmanager
+    def file(self, item: transfer.File) -> Iterator[BinaryIO]:
+        path = self._place(item.name)
+        with blaming(path):
+            if b"/" in item.name:
+                os.makedirs(os.path.dirname(path), exist_ok=True)
+            with suppress(FileNotFoundError):
+                os.unlink(path)
+            with open(path, "xb") as file:
+                yield file
+            os.chmod(path, item.mode & 0o777 | 0o400)
+            os.utime(path, (time.time(), time.time() - BACKDATE_SECONDS))
+
+    def _place(self, name: bytes) -> bytes:
+        if not is_inside(name):
+            raise FileError("write", name, errno.EINVAL)
+        return os.path.join(self._path, name)
+
+
+def _fetch(call: Fetch, worker: Wire) -> Fetched | Failed:
+    try:
+        with _connect(call) as courier:
+            last, size = write_stream(courier, _Sandbox(call.sandbox), lambda: _check_wanted(worker))
+    except FileError as error:
+        return Failed(error.hold(HoldCode.INPUT_TRANSFER, "Transfer of input files failed: "))
+    return last if isinstance(last, Failed) else Fetched(size, _top_level_files(call.sandbox))
+
+
+def _top_level_files(sandbox: bytes) -> Baseline:
+    found = {}
+    with os.scandir(sandbox) as entries:
+        for entry in entries:
+            # A link that leads nowhere is listed, so that it is reported rather than silently missing.
+            if os.path.isfile(entry.path) or not os.path.exists(entry.path):
+                status = entry.stat(follow_symlinks=False)
+                found[entry.name] = (status.st_ino, status.st_size, status.st_mtime_ns)
+    return found
+
+
+def _outputs(call: Upload) -> list[tuple[bytes, bytes]]:
+    """Each output as the job knows it, and the name under which it travels."""
+    streams = [name for name in (STDOUT, STDERR) if name in call.plan.remaps]
+    if call.plan.outputs is not None:
+        listed = [(name, travelling_name(name, call.plan.keep_paths)) for name in call.plan.outputs]
+        return [(name, name) for name in streams] + listed
+    never = {
+        JOB_AD,
+        MACHINE_AD,
+        STDOUT,
+        STDERR,
+        *(given.name for given in call.plan.inputs if given.executable),
+    }
+    changed = (name for name, now in _top_level_files(call.sandbox).items() if now != call.baseline.get(name))
+    return [(name, name) for name in (*streams, *sorted(set(changed) - never))]
+
+
+def _upload(call: Upload, worker: Wire) -> Done | Failed:
+    missing = []
+    try:
+        with blaming(call.sandbox):
+            os.chmod(call.sandbox, 0o700)
+            outputs = _outputs(call)
+        with _connect(call) as courier:
+            for source, name in outputs:
+                path = os.path.join(call.sandbox, source)
+                if not os.path.lexists(path):
+                    # A job may tidy its own stdout away, with `rm *`. That is no reason to hold it.
+                    missing += [] if source in (STDOUT, STDERR) else [source]
+                    continue
+                for item in read_tree(path, name):
+                    if isinstance(item, transfer.Chunk):
+                        _check_wanted(worker)
+                        if courier.has_news():
+                            return courier.receive(_receipts)
+                    courier.put(item)
+            courier.send(Done(_disk_kib(call.sandbox), _not_written(missing)))
+            return courier.receive(_receipts)
+    except FileError as error:
+        return Failed(error.hold(HoldCode.OUTPUT_TRANSFER))
+
+
+def _not_written(missing: list[bytes]) -> Hold | None:
+    if not missing:
+        return None
+    names = ", ".join(readable(name[:500]) for name in missing[:MISSING_SHOWN])
+    more = f" and {len(missing) - MISSING_SHOWN} more" if len(missing) > MISSING_SHOWN else ""
+    reason = f"without writing {names}{more}, which transfer_output_files asks for"
+    return Hold(reason, HoldCode.OUTPUT_TRANSFER, errno.ENOENT)
+
+
+def _disk_kib(sandbox: bytes) -> int:
+    size = 0
+    with suppress(RecursionError):
+        for folder, _, names in os.walk(sandbox):
+            for name in names:
+                with suppress(OSError):
+                    size += os.lstat(os.path.join(folder, name)).st_size
+    return min((size + 1023) // 1024, 1 << 53)
+
+
+def _empty(sandbox: bytes) -> None:
+    """Jobs leave read-only directories behind, which have to be opened up first."""
+    with suppress(RecursionError):
+        os.chmod(sandbox, 0o700)
+        for folder, subfolders, _ in os.walk(sandbox):
+            for path in (os.path.join(folder, name) for name in subfolders):
+                if not os.path.islink(path):
+                    with suppress(OSError):
+                        os.chmod(path, 0o700)
+        shutil.rmtree(sandbox, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    lanes.serve(answer)

@@ -1,0 +1,150 @@
+"""Each run's scratch directory and the record of its result. What a job could touch is left to a porter."""
+
+import asyncio
+import logging
+import os
+from contextlib import suppress
+
+import msgspec
+from msgspec import Struct, msgpack
+
+from kuntur.classad.engine import TextScope
+from kuntur.classad.forms import format_long
+from kuntur.core import files, values
+from kuntur.core.program import Place
+from kuntur.core.worker import Tenancy
+from kuntur.protocol import transfer
+from kuntur.protocol.jobs import Ad
+from kuntur.protocol.keeper import Account, Program
+from kuntur.protocol.link import Start
+from kuntur.system.async_wire import AsyncWire
+from kuntur.transfer.lanes import LaneKey, Lanes
+
+Answer = transfer.Fetched | transfer.Done | transfer.Failed | transfer.Interrupted
+
+log = logging.getLogger(__name__)
+_answers: msgpack.Decoder[Answer] = msgpack.Decoder(Answer)
+
+
+class Result(Struct, frozen=True):
+    tenancy: Tenancy
+    place: Place
+    baseline: transfer.Baseline
+
+
+class Sandbox:
+    def __init__(self, order: Start, place: Place) -> None:
+        self.order = order
+        self.job = TextScope(order.ad)
+        self.place = place
+        self.program: Program | None = None
+        self.baseline: transfer.Baseline = {}
+        self.is_remembered = False
+        self.call: AsyncWire[Answer] | None = None
+
+
+class Sandboxes:
+    def __init__(self, execute: str, results: str) -> None:
+        self._execute = os.fsencode(execute)
+        self._results = results
+        self._porters = Lanes("kuntur.worker.porter")
+        self.by_run: dict[int, Sandbox] = {}
+
+    def path_for(self, run: int) -> bytes:
+        return b"%s/dir_%d" % (self._execute, run)
+
+    def create(self, sandbox: Sandbox, machine_ad: bytes) -> None:
+        """Raises OSError."""
+        path, account = sandbox.place.sandbox, sandbox.place.account
+        os.mkdir(path, 0o700)
+        for name, text in ((files.JOB_AD, ad_file(sandbox.order.ad)), (files.MACHINE_AD, machine_ad)):
+            with open(b"%s/%s" % (path, name), "xb") as file:
+                file.write(text)
+        if account:
+            os.chown(path, account.uid, account.gid)
+
+    async def ask_porter(
+        self, account: Account | None, call: object, sandbox: Sandbox | None = None
+    ) -> Answer:
+        """A call that is made for a `sandbox` can be cut short through it."""
+        answers: list[Answer] = []
+        wire = AsyncWire(_answers, answers.append)
+        try:
+            await wire.attach(self._porters.call(LaneKey(account)))
+        except OSError as error:
+            return transfer.Interrupted(str(error))
+        wire.send(call)
+        if sandbox:
+            sandbox.call = wire
+        await wire.closed
+        return answers[0] if answers else transfer.Interrupted("the porter died")
+
+    def remember(self, tenancy: Tenancy) -> None:
+        """Not synced, and so believed only until the machine reboots, like the outputs beside it."""
+        if sandbox := self.by_run.get(tenancy.order.run):
+            sandbox.is_remembered = True
+            try:
+                with open(self._record(tenancy.order.run), "wb") as file:
+                    file.write(msgpack.encode(Result(tenancy, sandbox.place, sandbox.baseline)))
+            except OSError as error:
+                log.warning("The result of run %d will not survive a restart: %s", tenancy.order.run, error)
+
+    def recall(self, trusted: bool) -> list[Tenancy]:
+        results = []
+        for name in os.listdir(self._results):
+            path = os.path.join(self._results, name)
+            with open(path, "rb") as file, suppress(msgspec.DecodeError):
+                result = msgpack.decode(file.read(), type=Result)
+                if trusted and os.path.isdir(result.place.sandbox):
+                    sandbox = self.by_run[result.tenancy.order.run] = Sandbox(
+                        result.tenancy.order, result.place
+                    )
+                    sandbox.baseline, sandbox.is_remembered = result.baseline, True
+                    results.append(result.tenancy)
+                    continue
+            os.unlink(path)
+        return results
+
+    def leftovers(self) -> list[bytes]:
+        """Sandboxes of an earlier life, moved out of the way of new ones with the same names."""
+        kept = {sandbox.place.sandbox for sandbox in self.by_run.values()}
+        found = []
+        for name in os.listdir(self._execute):
+            path = os.path.join(self._execute, name)
+            if name.startswith((b"dir_", b"old_")) and path not in kept:
+                found.append(b"%s/old_%s" % (self._execute, os.urandom(8).hex().encode()))
+                os.rename(path, found[-1])
+        return found
+
+    def clear_quickly(self, run: int) -> Sandbox | None:
+        """Removes an untouched sandbox. Returns one that needs `remove`."""
+        if (sandbox := self.by_run.get(run)) is None:
+            return None
+        path = sandbox.place.sandbox
+        if sandbox.is_remembered:
+            with suppress(OSError):
+                os.unlink(self._record(run))
+        try:
+            for name in (files.JOB_AD, files.MACHINE_AD):
+                os.unlink(b"%s/%s" % (path, name))
+            os.rmdir(path)
+        except OSError:
+            return sandbox
+        del self.by_run[run]
+        return None
+
+    async def remove(self, path: bytes, account: Account | None) -> None:
+        await self.ask_porter(account, transfer.Empty(path))
+        try:
+            await asyncio.to_thread(os.rmdir, path)
+        except FileNotFoundError:
+            pass
+        except OSError as error:
+            log.warning("Cannot remove the sandbox %s: %s", os.fsdecode(path), error.strerror)
+
+    def _record(self, run: int) -> str:
+        return os.path.join(self._results, str(run))
+
+
+def ad_file(ad: Ad) -> bytes:
+    return values.raw(format_long(ad))

@@ -1,0 +1,120 @@
+"""Keeps a worker connected to its scheduler."""
+
+import asyncio
+import logging
+import random
+from contextlib import ExitStack
+
+import aiohttp
+import msgspec
+from msgspec import msgpack
+
+from kuntur.errors import KunturError
+from kuntur.protocol import link as wire
+from kuntur.protocol.transfer import Endpoint
+from kuntur.protocol.version import PROTOCOL, PROTOCOL_HEADER
+from kuntur.system import sockets
+from kuntur.worker.agent import Agent
+from kuntur.worker.keeper.processes import boot_time
+
+PAUSE_SECONDS_FIRST = 0.05
+# Below the silence after which the scheduler would take a clone of us for our successor.
+PAUSE_SECONDS_MAX = 5.0
+# Short, so that a healed network is tried again before TCP's own back-off would get round to it.
+TCP_CONNECT_SECONDS = 3.0
+HANDSHAKE_SECONDS = 15.0
+
+log = logging.getLogger(__name__)
+_orders = msgpack.Decoder(wire.Orders)
+
+
+class Rejected(KunturError):
+    """The scheduler will not have this worker, however often it calls."""
+
+
+class Uplink:
+    def __init__(self, agent: Agent, endpoint: Endpoint, credential: str | None) -> None:
+        self._agent = agent
+        self._endpoint = endpoint
+        self._headers = {PROTOCOL_HEADER: str(PROTOCOL)}
+        if credential:
+            self._headers["Authorization"] = f"Bearer {credential}"
+
+    async def run(self) -> None:
+        pause, last_trouble = PAUSE_SECONDS_FIRST, ""
+        while True:
+            try:
+                trouble = await self._connect_once()
+                pause, last_trouble = PAUSE_SECONDS_FIRST, ""
+            except (aiohttp.ClientError, OSError, msgspec.DecodeError) as error:
+                trouble = f"Cannot reach the scheduler at {sockets.describe(self._endpoint)}: {_cause(error)}"
+            if trouble != last_trouble:
+                log.warning("%s. Trying again.", last_trouble := trouble)
+            # Jittered, so that a pool's workers do not all call a restarted scheduler at once.
+            await asyncio.sleep(random.uniform(pause / 2, pause))
+            shortest_lease = min((run.order.lease for run in self._agent.core.runs.values()), default=100)
+            pause = min(pause * 2, shortest_lease / 20, PAUSE_SECONDS_MAX)
+
+    async def _connect_once(self) -> str:
+        endpoint = self._endpoint
+        with ExitStack() as stack:
+            connector: aiohttp.BaseConnector
+            if endpoint.path:
+                path = stack.enter_context(sockets.short_path(endpoint.path))
+                connector, url = aiohttp.UnixConnector(path.decode(errors="surrogateescape")), "http://pool"
+            else:
+                connector = aiohttp.TCPConnector(ssl=aiohttp.Fingerprint(endpoint.pin))
+                url = f"https://{sockets.describe(endpoint)}"
+            timeout = aiohttp.ClientTimeout(total=HANDSHAKE_SECONDS, sock_connect=TCP_CONNECT_SECONDS)
+            async with aiohttp.ClientSession(connector=connector, timeout=timeout) as session:
+                try:
+                    link = await session.ws_connect(f"{url}/v1/link", headers=self._headers, max_msg_size=0)
+                except aiohttp.WSServerHandshakeError as error:
+                    if error.headers and (reason := error.headers.get(wire.REJECTION_HEADER)):
+                        raise Rejected(reason) from None
+                    raise
+                return await self._converse(link)
+
+    async def _converse(self, link: aiohttp.ClientWebSocketResponse) -> str:
+        agent = self._agent
+        outgoing: asyncio.Queue[wire.Reports] = asyncio.Queue()
+
+        async def speak() -> None:
+            while True:
+                await link.send_bytes(msgpack.encode(await outgoing.get()))
+
+        listening, speaking = asyncio.create_task(self._listen(link)), asyncio.create_task(speak())
+        agent.send, agent.hang_up = outgoing.put_nowait, listening.cancel
+        agent.core.on_linked(boot_time())
+        agent.act_soon()
+        try:
+            for task in (await asyncio.wait((listening, speaking), return_when=asyncio.FIRST_COMPLETED))[0]:
+                if task.cancelled():
+                    return f"The scheduler has been silent for {wire.SILENCE_SECONDS:.0f} s"
+                task.result()
+            return "The scheduler closed the connection"
+        finally:
+            listening.cancel()
+            speaking.cancel()
+            agent.core.on_unlinked()
+            agent.act_soon()
+
+    async def _listen(self, link: aiohttp.ClientWebSocketResponse) -> None:
+        core = self._agent.core
+        while (message := await link.receive()).type is aiohttp.WSMsgType.BINARY:
+            was_welcomed, was_refused = core.welcomed, bool(core.refusal)
+            core.on_orders(_orders.decode(message.data), boot_time())
+            self._agent.act_soon()
+            if core.welcomed and not was_welcomed:
+                log.info("Connected to %s as %s.", sockets.describe(self._endpoint), core.name)
+            elif core.refusal and not was_refused:
+                log.warning(
+                    "Waiting, because %s. If this home is a copy of that worker's, use an empty one.",
+                    core.refusal,
+                )
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, aiohttp.ServerFingerprintMismatch):
+        return "its certificate is not the one that the join string names"
+    return getattr(error, "strerror", None) or str(error) or "it does not answer"
