@@ -1,6 +1,7 @@
 """Builds clusters from submit files in a test's own directory, with no pool."""
 
 import itertools
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -39,7 +40,7 @@ def build(directory: Path, text: str | bytes, *, environ: Mapping[str, str] = {}
 
 def echo(directory: Path, lines: str, **options: Any) -> Built:
     """Jobs of /bin/echo, whose file has `lines` from line 2 on, and a `queue` if those have none."""
-    ending = "\n" if "queue" in lines else "\nqueue\n"
+    ending = "\n" if re.search(r"\bqueue\b", lines) else "\nqueue\n"
     return build(directory, ECHO + lines + ending, **options)
 
 

@@ -27,7 +27,9 @@ def test_ads_agree(name):
 
     assert len(ads) == len(expected)
     for ad, job in zip(ads, expected, strict=True):
-        wanted = {key: engine.parse_old(text.replace("$SUBMIT_DIR", str(CASES))).text for key, text in job.items()}
+        wanted = {
+            key: engine.parse_old(text.replace("$SUBMIT_DIR", str(CASES))).text for key, text in job.items()
+        }
         assert {key: ad.get(key) for key in wanted} == wanted
 
 
@@ -39,7 +41,11 @@ def test_refusals_agree(name):
 
 @pytest.mark.parametrize(
     ("name", "arguments"),
-    [("queue-from-blank-row", ["1+2", "3+4"]), ("queue-from-empty-arguments", ["-v", None]), ("queue-zero", [])],
+    [
+        ("queue-from-blank-row", ["1+2", "3+4"]),
+        ("queue-from-empty-arguments", ["-v", None]),
+        ("queue-zero", []),
+    ],
 )
 def test_htcondor_bugs_are_not_copied(name, arguments):
     assert built(name).values("Args") == arguments

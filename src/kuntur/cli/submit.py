@@ -4,12 +4,14 @@ import os
 import re
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from kuntur.cli.flags import Arguments, Flag, Syntax
 from kuntur.client import submit_report as report
 from kuntur.client.submit import STDIN, dry_run, submit_files
+from kuntur.errors import KunturError
 from kuntur.language.submit.clusters import QUEUE_STATEMENT, Options
+from kuntur.language.values import unquoted
 from kuntur.protocol.jobs import JOBS_PER_SUBMISSION_MAX, ClusterSpec
 
 if TYPE_CHECKING:
@@ -43,35 +45,39 @@ SYNTAX = Syntax(
         "kuntur submit size=7 -append 'request_memory = 4GB' sweep.sub",
         "kuntur submit executable=/bin/sleep 'arguments=$(Item)' -queue in 10 20 30",
     ],
-    unsupported="s[pool] r[emote] i[nteractive] ad[dress] du[mp] de[bug] fa[ctory] digest pa[ssword] cap[abilities]",
+    unsupported="s[pool] r[emote] i[nteractive] ad[dress] du[mp] de[bug] fa[ctory] pa[ssword] cap[abilities]",
 )
 
 _ASSIGNMENT = re.compile(r"\+?[\w.]+\s*=")
 
 
+class _Style(NamedTuple):
+    heading: str
+    is_terse: bool
+    is_verbose: bool
+    ads_file: str | None
+
+
 def main(argv: list[str]) -> int:
     arguments = SYNTAX.parse(argv)
-    options, paths = _options(arguments), _paths(arguments)
-    if not paths:
-        paths = [
-            os.devnull if options.queue is not None and (options.assignments or options.appended) else STDIN
-        ]
-        if arguments.has("dry-run") and arguments.value("dry-run") != "-" and paths == [STDIN]:
-            raise SYNTAX.error("-dry-run is followed by the file to write, and then by the submit file.")
-    is_terse = arguments.last("terse", "verbose") == "terse"
-    # As in HTCondor, naming standard input asks for the ads and for no heading.
-    names_stdin = STDIN in _paths(arguments)
-    ads_file = arguments.value("dry-run")
-    heading = "" if is_terse or names_stdin else "Dry-Run job(s)" if ads_file else "Submitting job(s)"
-
+    options = _options(arguments)
+    named = _paths(arguments)
+    paths = named or [_implied_path(arguments, options)]
+    style = _style(arguments, names_stdin=STDIN in named)
+    print(style.heading, end="", flush=True)
     warnings: list[str] = []
     try:
-        if ads_file is None:
+        if style.ads_file is None:
             clusters = submit_files(paths, lambda: _open(arguments), options=options, warn=warnings.append)
         else:
             clusters = dry_run(paths, options=options, warn=warnings.append)
-        is_verbose = not is_terse and (names_stdin or arguments.has("verbose"))
-        _print(clusters, heading, ads_file, is_terse=is_terse, is_verbose=is_verbose)
+        _print(clusters, style)
+    except KunturError:
+        if style.heading:
+            print(
+                file=sys.stderr
+            )  # Ends the heading's line on a terminal, and leaves stdout as HTCondor does.
+        raise
     finally:
         for warning in warnings:
             print(f"WARNING: {warning}", file=sys.stderr)
@@ -88,6 +94,14 @@ def _paths(arguments: Arguments) -> list[str]:
     return [word for word in arguments.operands if not _ASSIGNMENT.match(word)] + arguments.values("file")
 
 
+def _implied_path(arguments: Arguments, options: Options) -> str:
+    if options.queue is not None and (options.assignments or options.appended):
+        return os.devnull  # The command line says it all.
+    if arguments.value("dry-run") not in (None, "-"):
+        raise SYNTAX.error("-dry-run is followed by the file to write, and then by the submit file.")
+    return STDIN
+
+
 def _options(arguments: Arguments) -> Options:
     queues = [" ".join(flag.values) for flag in arguments.given if flag.name == "queue"]
     appended = []
@@ -100,7 +114,7 @@ def _options(arguments: Arguments) -> Options:
         raise SYNTAX.error("The command line has more than one queue statement.")
     for flag, attribute in (("batch-name", "JobBatchName"), ("batch-id", "JobBatchId")):
         if (text := arguments.value(flag)) is not None:
-            escaped = text.strip('"').replace('"', '\\"')
+            escaped = unquoted(text).replace('"', '\\"')
             appended.append(f'+{attribute} = "{escaped}"')
     jobs_max = arguments.integer("maxjobs", least=-sys.maxsize) or 0
     return Options(
@@ -115,25 +129,35 @@ def _options(arguments: Arguments) -> Options:
     )
 
 
-def _print(
-    clusters: Sequence[ClusterSpec], heading: str, ads_file: str | None, *, is_terse: bool, is_verbose: bool
-) -> None:
-    if ads_file not in (None, "-"):
-        with open(ads_file, "w", encoding="utf-8", errors="surrogateescape") as file:
-            file.writelines(report.differences(clusters))
+def _style(arguments: Arguments, *, names_stdin: bool) -> _Style:
+    """As in HTCondor, naming standard input asks for the ads and for no heading."""
+    is_terse = arguments.last("terse", "verbose") == "terse"
+    ads_file = arguments.value("dry-run")
+    heading = "Submitting job(s)" if ads_file is None else "Dry-Run job(s)"
+    return _Style(
+        heading="" if is_terse or names_stdin else heading,
+        is_terse=is_terse,
+        is_verbose=not is_terse and (names_stdin or arguments.has("verbose")),
+        ads_file=ads_file,
+    )
+
+
+def _print(clusters: Sequence[ClusterSpec], style: _Style) -> None:
     out = sys.stdout
-    has_dots = bool(heading) and not is_verbose
-    out.write(heading)
-    if ads_file == "-":
+    if style.ads_file not in (None, "-"):
+        with open(style.ads_file, "w", encoding="utf-8", errors="surrogateescape") as file:
+            file.writelines(report.differences(clusters))
+    has_dots = bool(style.heading) and not style.is_verbose
+    if style.ads_file == "-":
         out.writelines(lines + "." * has_dots for lines in report.differences(clusters))
     elif has_dots:
         out.write(report.dots(clusters))
-    if is_verbose:
+    if style.is_verbose:
         out.writelines(report.verbose(clusters))
-    if heading:
+    if style.heading:
         out.write("\n")
-    if is_terse:
+    if style.is_terse:
         out.writelines(report.terse(clusters))
-    elif not is_verbose:
-        out.writelines(report.summary(clusters, "submitted" if ads_file is None else "dry-run"))
+    elif not style.is_verbose:
+        out.writelines(report.summary(clusters, "submitted" if style.ads_file is None else "dry-run"))
     out.flush()  # On a terminal, the warnings belong below this.

@@ -48,7 +48,7 @@ def split_old_environment(text: str) -> dict[str, str]:
 
 
 def join_new_arguments(words: Iterable[str]) -> str:
-    return " ".join(_NEEDS_GROUPING.sub(_grouped, word) or "''" for word in words)
+    return " ".join([_NEEDS_GROUPING.sub(_grouped, word) or "''" for word in words])
 
 
 def join_environment(variables: Mapping[str, str]) -> str:
@@ -80,7 +80,7 @@ def unescape_old_syntax(text: str) -> str:
         return text
     if '"' in text.replace('\\"', ""):
         raise BadValue(
-            f"the arguments {excerpt(text)} hold a double quote, which groups nothing in this syntax",
+            f"double quotes cannot group words in {excerpt(text)}",
             f"Write: arguments = {in_new_syntax(text)}",
         )
     return text.replace('\\"', '"')

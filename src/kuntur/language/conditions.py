@@ -9,11 +9,11 @@ from kuntur.errors import InputError, Location
 from kuntur.language import values
 from kuntur.language.macros import Macros
 from kuntur.language.mistakes import BadValue, excerpt
+from kuntur.protocol.version import CONDOR_VERSION
 
-# The release of HTCondor whose language this is, for `if version >= ...`.
-LANGUAGE_VERSION = (25, 7, 2)
 CONDITIONS_NESTED_MAX = 64
 
+_OWN_VERSION = tuple(map(int, CONDOR_VERSION.split()[1].split(".")))
 _NUMBER = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 _DEFINED = re.compile(r"defined(?:\s+(.*))?", re.IGNORECASE | re.DOTALL)
 _VERSION = re.compile(r"version\s*([<>]=?|[=!]?=)\s*v?([0-9]{1,9}(?:\.[0-9]{1,9}){1,2})", re.IGNORECASE)
@@ -91,7 +91,7 @@ class Conditions:
             return bool(raw) if raw is not None else bool(name) and _constant(name) is not None
         if version := _VERSION.fullmatch(text):
             wanted = tuple(map(int, version[2].split(".")))
-            return _COMPARISONS[version[1]](LANGUAGE_VERSION[: len(wanted)], wanted)
+            return _COMPARISONS[version[1]](_OWN_VERSION[: len(wanted)], wanted)
         raise BadValue(
             f"{excerpt(text)!r} is not a condition that an if can test",
             "Use true, false, a number, `defined NAME` or `version >= X.Y`. "

@@ -46,25 +46,27 @@ def _operand(scope: Scope, text: str) -> str:
     return text if value is None else value.strip()
 
 
-def _formatted(pattern: str, conversions: str, value: object) -> str:
+@lru_cache(maxsize=64)
+def _format(pattern: str, conversions: str) -> str:
+    """A format of C's printf as one for Python's % operator."""
     match = _FORMAT.fullmatch(pattern)
     if match is None or match[2] not in conversions:
         raise BadValue(
             f"{excerpt(pattern)!r} is not a format for this value",
             f"Give one conversion as for printf, such as %{conversions[0]}",
         )
-    return "".join(match.groups()) % (value,)
+    return "".join(match.groups())
 
 
 def _integer(scope: Scope, arguments: str) -> str:
     operand, comma, pattern = arguments.partition(",")
     number = values.integer(_operand(scope, operand))
-    return _formatted(pattern, "diuoxX", number) if comma else str(number)
+    return _format(pattern, "diuoxX") % number if comma else str(number)
 
 
 def _real(scope: Scope, arguments: str) -> str:
     operand, comma, pattern = arguments.partition(",")
-    text = _formatted(pattern if comma else "%.16G", "feEgG", values.real(_operand(scope, operand)))
+    text = _format(pattern if comma else "%.16G", "feEgG") % values.real(_operand(scope, operand))
     return f"{text}.0" if comma and "." not in text else text
 
 
@@ -72,7 +74,7 @@ def _string(scope: Scope, arguments: str) -> str:
     operand, comma, pattern = arguments.partition(",")
     text = _operand(scope, operand)
     value = values.evaluated(text)
-    return _formatted(pattern if comma else "%s", "s", value if isinstance(value, str) else text)
+    return _format(pattern if comma else "%s", "s") % (value if isinstance(value, str) else text)
 
 
 def _eval(scope: Scope, arguments: str) -> str:
@@ -89,7 +91,7 @@ def _substring(scope: Scope, arguments: str) -> str:
     if len(bounds) not in (1, 2):
         raise BadValue("it takes a name, a start and perhaps a length", "Write, say, $SUBSTR(name, 0, 3)")
     start, *length = (values.integer(_operand(scope, bound)) for bound in bounds)
-    rest = _operand(scope, name)[start:]
+    rest = (scope.value(name.strip()) or "")[start:]
     return rest[: length[0]] if length else rest
 
 
@@ -127,20 +129,10 @@ def _random_integer(scope: Scope, arguments: str) -> str:
     return str(least + step * scope.pick((most - least) // step + 1))
 
 
-def _path(scope: Scope, argument: str) -> str | None:
-    argument = argument.strip()
-    path = scope.value(argument)
-    if path is None:
-        is_literal = "/" in argument or ("." in argument and not argument.lower().startswith("my."))
-        return argument if is_literal else None
-    return path[1:-1] if len(path) > 1 and path[0] == path[-1] and path[0] in "\"'" else path
-
-
 def _path_parts(letters: str, scope: Scope, argument: str) -> str:
-    name, _, default = argument.partition(":") if "/" not in argument else (argument, "", "")
-    path = _path(scope, name)
-    if path is None:
-        return default
+    path = _operand(scope, argument)
+    if len(path) > 1 and path[0] == path[-1] and path[0] in "\"'":
+        path = path[1:-1]
     if "f" in letters:
         path = os.path.join(scope.directory(), path.removeprefix("./"))
     part = _select(letters, path.replace("\\", "/") if "u" in letters else path)

@@ -1,7 +1,6 @@
 """From bytes to lines, however an editor saved them."""
 
 import codecs
-import re
 
 from kuntur.errors import InputError, Location
 
@@ -13,7 +12,7 @@ _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 # Colour codes (escape) and the separators of item rows (0x1c to 0x1f) do occur in text.
-_NOT_TEXT = re.compile(r"[\x00-\x06]")
+_NOT_TEXT = "\0\1\2\3\4\5\6"
 _BLANKS = " \t\f\v\N{NO-BREAK SPACE}"
 _BYTE_ORDER_MARK = "\ufeff"
 _DOS_END_OF_FILE = "\x1a"
@@ -24,10 +23,10 @@ def decode(data: bytes, name: str) -> str:
     text = _decode(data).replace("\r\n", "\n").replace("\r", "\n")
     # Files that were joined with `cat` have marks in the middle too.
     text = text.replace(_BYTE_ORDER_MARK, "").rstrip(_DOS_END_OF_FILE)
-    if found := _NOT_TEXT.search(text):
+    if found := [text.index(control) for control in _NOT_TEXT if control in text]:
         raise InputError(
-            Location(name, text.count("\n", 0, found.start()) + 1),
-            cause=f"this is not plain text: it holds the control character {ord(found[0]):#04x}",
+            Location(name, text.count("\n", 0, min(found)) + 1),
+            cause=f"this is not plain text: it holds the control character {ord(text[min(found)]):#04x}",
             remedy="Check that it is the right file, and save it as plain text",
         )
     return text
@@ -54,13 +53,20 @@ def _wide_encoding(data: bytes) -> str | None:
     return None
 
 
-class Lines:
-    """Iterates over a text's trimmed lines, without blank ones, and joins those that end in a backslash."""
+def item_lines(text: str) -> list[str]:
+    """The lines of a file of items, which has no comments."""
+    lines = [line.strip(_BLANKS) for line in text.split("\n")]
+    if "\\" in text:
+        lines = "\n".join(lines).replace("\\\n", "").split("\n")
+    return lines
 
-    def __init__(self, text: str, name: str, *, skip_comments: bool = True) -> None:
+
+class Lines:
+    """Iterates over a text's trimmed lines, less blanks and comments, and joins continued ones."""
+
+    def __init__(self, text: str, name: str) -> None:
         self.name = name
         self._numbered = enumerate(text.split("\n"), 1)
-        self._skip_comments = skip_comments
         self._number = 0
 
     @property
@@ -74,7 +80,7 @@ class Lines:
     def __next__(self) -> str:
         for number, line in self._numbered:
             self._number, line = number, line.strip(_BLANKS)
-            if self._is_comment(line):
+            if line.startswith("#"):
                 continue
             if line.endswith("\\"):
                 line = self._continued(line)
@@ -87,11 +93,8 @@ class Lines:
         pieces = [first[:-1]]
         for _, line in self._numbered:
             line = line.strip(_BLANKS)
-            if not self._is_comment(line):
+            if not line.startswith("#"):
                 pieces.append(line.removesuffix("\\"))
             if not line.endswith("\\"):
                 break
         return "".join(pieces).strip(_BLANKS)
-
-    def _is_comment(self, line: str) -> bool:
-        return self._skip_comments and line.startswith("#")

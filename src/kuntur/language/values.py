@@ -33,10 +33,10 @@ _EXPRESSION_REMEDIES = (
 )
 
 
-def evaluated(text: str) -> object:
-    """The value of `text` as an expression that refers to nothing; None if it is no expression."""
+def evaluated(text: str, ad: dict[str, str] | None = None) -> object:
+    """The value of `text` as an expression, which may refer to `ad`; None if it is no expression."""
     try:
-        return engine.evaluate(engine.parse_old(text))
+        return engine.evaluate(engine.parse_old(text), engine.TextScope(ad or {}))
     except engine.ExpressionError:
         return None
 

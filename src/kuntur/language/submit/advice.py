@@ -14,6 +14,10 @@ UNUSED_LINES_SHOWN_MAX = 20
 _SET_BY_DAGS = ("job", "retry", "dag_status", "failed_count")
 _DAG_KEYWORDS = ("job", "parent", "subdag", "splice", "script", "vars", "final", "submit-description")
 _FILE_COMMANDS = ("executable", "input", "output", "error", "log", "initialdir")
+_FOREIGN_COMMAND = re.compile(
+    r"(?:arc|azure|cloud_label|ec2|gce|grid|jar|java_vm|vm|xen)_.*|batch_(?:extra.*|project|queue|runtime)"
+    r"|.*_oauth_(?:permissions|resource).*"
+)
 _TRAILING_COMMENT = re.compile(r"\s#\s")
 
 
@@ -22,6 +26,8 @@ def not_understood(line: str) -> BadValue:
     cause = f"{excerpt(line)!r} is neither `name = value` nor a queue statement"
     if first in _DAG_KEYWORDS:
         return BadValue(cause, "This looks like a DAG file, which is not a submit file")
+    if first == "+":
+        return BadValue(cause, "Remove the space after the +")
     if first in COMMAND_BY_KEY or first.startswith("+"):
         return BadValue(cause, f"Put = after {excerpt(first)}")
     if closest(first, ["queue"]):
@@ -67,6 +73,8 @@ def warn_of_unused(macros: Macros, variables: Mapping[str, Location], warnings: 
 def _remedy_for_unused(key: str, name: str) -> str:
     if key in COMMAND_BY_KEY:
         return "Another line overrides it, or it does not apply to this kind of job"
+    if _FOREIGN_COMMAND.fullmatch(key):
+        return "It is for a universe or a credential service that Kuntur does not have"
     if likely := closest(key, COMMANDS):
         return f"If you meant {likely}, correct it"
     return (

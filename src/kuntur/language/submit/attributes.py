@@ -7,6 +7,7 @@ from kuntur.language.submit import files, policy, program, resources, series
 from kuntur.language.submit.commands import COMMANDS
 from kuntur.language.submit.draft import Draft
 from kuntur.language.submit.requirements import Platform, set_requirements
+from kuntur.protocol.version import CONDOR_VERSION
 
 _CUSTOM_PREFIX = "my."
 
@@ -20,6 +21,14 @@ DEFAULTS = {
     "MinHosts": "1",
     "MaxHosts": "1",
     "LeaveJobInQueue": "false",
+    "CondorVersion": engine.quote(CONDOR_VERSION),
+    # Policy expressions written for HTCondor count on these being numbers.
+    "NumCkpts": "0",
+    "NumRestarts": "0",
+    "NumSystemHolds": "0",
+    "TotalSuspensions": "0",
+    "LastSuspensionTime": "0",
+    "CommittedSuspensionTime": "0",
 }
 
 

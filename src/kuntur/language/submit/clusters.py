@@ -83,8 +83,13 @@ class ClusterBuilder:
             statements += 1
             macros.recent.clear()
         if not statements:
+            mistaken = macros.defined.get("queue")
             raise InputError(
-                Location(name), cause="there is no queue statement", remedy="End the file with: queue"
+                mistaken.where if mistaken else Location(name),
+                cause="there is no queue statement",
+                remedy="Leave out the = after queue"
+                if mistaken
+                else "End the file with a line that says queue",
             )
         if self._jobs == jobs_before:
             self.warnings.add(Location(name), cause="its queue statements make no jobs, so nothing is queued")

@@ -117,6 +117,7 @@ COMMANDS: dict[str, Command] = {
     "use_x509userproxy": Command(),
     "delegate_job_gsi_credentials_lifetime": Command("DelegateJobGSICredentialsLifetime", INTEGER),
     "scitokens_file": Command("ScitokensFile"),
+    "use_scitokens": Command(also="use_scitoken"),
     "use_oauth_services": Command("OAuthServicesNeeded", LIST, also="UseOAuthServices"),
     "aws_region": Command("AWSRegion", STRING),
     "aws_access_key_id_file": Command(

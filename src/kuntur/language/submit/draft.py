@@ -101,6 +101,10 @@ class Draft:
         self.attributes[key] = texts  # type: ignore[assignment]  # No element is None any more.
 
     def update(self, ads: Series[Ad] | Series[Ad | None]) -> None:
+        if len(ads) == 1:
+            for attribute, text in (ads[0] or {}).items():
+                self.set(attribute, [text])
+            return
         for attribute in dict.fromkeys(attribute for ad in ads if ad for attribute in ad):
             self.set(attribute, shortest([ad.get(attribute, ABSENT) if ad else ABSENT for ad in ads]))
 

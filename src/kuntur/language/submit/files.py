@@ -9,7 +9,7 @@ from kuntur.language.filelists import split_file_list
 from kuntur.language.mistakes import BadValue
 from kuntur.language.submit.commands import COMMANDS
 from kuntur.language.submit.draft import Draft
-from kuntur.language.submit.series import string
+from kuntur.language.submit.series import Series, string, strings
 from kuntur.protocol.jobs import ABSENT, Ad
 
 NULL_FILE = "/dev/null"
@@ -45,7 +45,7 @@ def absolute(directory: str, path: str) -> str:
 def set_directory(draft: Draft) -> None:
     given = draft.text("initialdir", marks=True)
     draft.sweep.directories = draft.derive("initialdir", partial(_directory, draft.host.cwd), given)
-    draft.set("Iwd", draft.derive("initialdir", string, draft.sweep.directories))
+    draft.set("Iwd", strings(draft.sweep.directories))
 
 
 def _directory(cwd: str, given: str) -> str:
@@ -55,14 +55,12 @@ def _directory(cwd: str, given: str) -> str:
 def set_files(draft: Draft, file_system_domain: str) -> None:
     for command, suffix in _STREAMS.items():
         _set_stream(draft, command, suffix)
-    if any(draft.read("use_x509userproxy", values.boolean)):
-        default = draft.host.environ.get("X509_USER_PROXY") or f"/tmp/x509up_u{draft.host.user_id()}"
-        draft.set("x509userproxy", [string(default)])
+    _set_default_credentials(draft)
     for command in filter(draft.has, _PATHS_FROM_INITIALDIR):
         paths = draft.text(command, marks=True)
         draft.set(COMMANDS[command].attribute, draft.derive(command, _path, draft.sweep.directories, paths))
     for command in filter(draft.has, _FILE_LISTS):
-        draft.set(COMMANDS[command].attribute, draft.read(command, _file_list, marks=True))
+        draft.set(COMMANDS[command].attribute, _file_lists(draft, command))
     if any(images := draft.get("ContainerImageFullPath")):
         draft.set(
             "TransferInput", draft.derive("container_image", _joined, draft.get("TransferInput"), images)
@@ -70,11 +68,23 @@ def set_files(draft: Draft, file_system_domain: str) -> None:
     _set_transfer_mode(draft, file_system_domain)
 
 
+def _set_default_credentials(draft: Draft) -> None:
+    environ = draft.host.environ
+    if any(draft.read("use_x509userproxy", values.boolean)):
+        proxy = environ.get("X509_USER_PROXY") or f"/tmp/x509up_u{draft.host.user_id()}"
+        draft.set("x509userproxy", [string(proxy)])
+    wants_token = any(
+        draft.read("use_scitokens", lambda text: text.lower() == "auto" or values.boolean(text))
+    )
+    if wants_token and (token := environ.get("BEARER_TOKEN_FILE")):
+        draft.set("ScitokensFile", [string(absolute(draft.host.cwd, token))])
+
+
 def _set_stream(draft: Draft, command: str, suffix: str) -> None:
     paths = draft.text(command, marks=True)
     if not all(paths):
         paths = [path or NULL_FILE for path in paths]
-    draft.set(suffix, draft.derive(command, string, paths))
+    draft.set(suffix, strings(paths))
     is_file = draft.derive(command, NULL_FILE.__ne__, paths) if NULL_FILE in paths else [True]
     wishes = (draft.read(f"{wish}_{command}", values.boolean) for wish in ("transfer", "stream"))
     draft.update(draft.derive(command, partial(_stream_mode, suffix), is_file, *wishes))
@@ -90,8 +100,16 @@ def _path(directory: str, path: str) -> str:
     return string(absolute(directory, path)) if path else ABSENT
 
 
+def _file_lists(draft: Draft, command: str) -> Series[str]:
+    texts = [text.replace(", ", ",") for text in draft.text(command, marks=True)]
+    together = f",{','.join(texts)},"
+    if any(untidy in together for untidy in (",,", '"', " ", "\t", "\r", "\n")):
+        return draft.derive(command, _file_list, texts)
+    return strings(texts)
+
+
 def _file_list(text: str) -> str:
-    return string(",".join(split_file_list(values.unquoted(text))))
+    return string(",".join(split_file_list(values.unquoted(text)))) if text else ABSENT
 
 
 def _joined(first: str, second: str) -> str:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from kuntur.errors import Location
 from kuntur.language import values
-from kuntur.language.lines import Lines, decode
+from kuntur.language.lines import Lines, decode, item_lines
 from kuntur.language.macros import Macros
 from kuntur.language.mistakes import BadValue, Warnings, excerpt
 from kuntur.language.reader import load
@@ -105,7 +105,7 @@ class QueueStatement:
         else:
             host = self._macros.host
             text = decode(host.read_stdin(), "<stdin>") if source == "-" else load(host, source)
-            lines = list(Lines(text, source, skip_comments=False))
+            lines = item_lines(text)
         # A spreadsheet writes a blank row as its separators alone.
         return [line for line in lines if line.strip(_ONLY_SEPARATORS)]
 

@@ -11,7 +11,13 @@ from kuntur.language import values
 from kuntur.language.mistakes import BadValue, closest, excerpt
 from kuntur.language.submit.draft import Draft
 from kuntur.language.submit.files import absolute
-from kuntur.language.submit.series import check_total_length, has_marks, string, with_macros_for_marks
+from kuntur.language.submit.series import (
+    check_total_length,
+    has_marks,
+    string,
+    strings,
+    with_macros_for_marks,
+)
 from kuntur.protocol.jobs import ABSENT, Ad
 
 # What $(Node) becomes in the parallel universe, until each node's number is known.
@@ -145,26 +151,27 @@ def _command(cwd: str, path: str, stays: bool) -> str:
 
 def _set_arguments(draft: Draft) -> None:
     texts = draft.text("arguments", marks=True)
-    joined = "\n".join(texts)
-    if '"' not in joined and all(texts):
-        draft.set("Args", draft.derive("arguments", _old_arguments, texts))
+    if _are_tidy(texts):
+        draft.set("Args", strings(texts))
+    elif _are_tidy(inner := [text[1:-1] if text[:1] == text[-1:] == '"' else "" for text in texts]):
+        draft.set("Arguments", strings(inner))
     else:
         draft.update(draft.derive("arguments", _arguments, texts))
-    if "'" in joined:
         _warn_of_idle_quotes(draft, texts)
+
+
+def _are_tidy(texts: list[str]) -> bool:
+    """Words with no quotes and one space between them need no splitting and joining, which takes time."""
+    together = f" {' '.join(texts)} "
+    return not any(untidy in together for untidy in ("  ", '"', "'", "\t", "\r", "\n"))
 
 
 def _arguments(text: str) -> Ad:
     if text.startswith('"'):
         words = syntax.split_new_arguments(syntax.unwrap_new_syntax(text))
         return {"Arguments": string(syntax.join_new_arguments(words))}
-    return {"Args": _old_arguments(syntax.unescape_old_syntax(text))} if text else {"Arguments": '""'}
-
-
-def _old_arguments(text: str) -> str:
-    if "  " in text or not text.isprintable():
-        text = " ".join(syntax.split_old_arguments(text))
-    return string(text)
+    words = syntax.split_old_arguments(syntax.unescape_old_syntax(text))
+    return {"Args" if words else "Arguments": string(" ".join(words))}
 
 
 def _warn_of_idle_quotes(draft: Draft, texts: list[str]) -> None:
@@ -173,7 +180,7 @@ def _warn_of_idle_quotes(draft: Draft, texts: list[str]) -> None:
         shown = with_macros_for_marks(quoted)
         draft.warn(
             "arguments",
-            cause=f"the single quotes in {excerpt(shown)} group nothing, and the job will get them as they are",
+            cause=f"single quotes group nothing in {excerpt(shown)}, and the job will get them too",
             remedy=f"To group words, write: arguments = {syntax.in_new_syntax(shown)}",
             topic="quotes",
         )

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -32,7 +32,7 @@ _MEMORY = _Space("request_memory", "RequestMemory", "128", values.MIB, "MiB", 64
 _DEFAULT_DISK = "MAX({1024, (TransferInputSizeMB + 1) * 1.25}) * 1024"
 _DISK = _Space("request_disk", "RequestDisk", _DEFAULT_DISK, values.KIB, "KiB", 16_384, "MB", 104)
 
-_STANDARD_REQUESTS = ("request_cpus", "request_memory", "request_disk", "request_gpus")
+_STANDARD_RESOURCES = ("cpus", "memory", "disk", "gpus")
 # HTCondor ignores these, rather than take them for resources that no machine has.
 _KNOWN_SLIPS = ("request_cpu", "request_gpu", "request_gpu_memory", "request_gpus_memory")
 _CUSTOM_REQUEST = re.compile(r"request_([a-z0-9]\w+)", re.IGNORECASE)
@@ -78,8 +78,8 @@ def _set_space(draft: Draft, space: _Space) -> None:
     texts = draft.text(space.command)
     retries = [draft.text(f"retry_{space.command}{suffix}") for suffix in ("", "_increase", "_max")]
     draft.update(draft.derive(space.command, partial(_space_request, space), texts, *retries))
-    if any(draft.get(f"TransformBody_{space.attribute}")):
-        bodies, earlier = draft.get(f"TransformBody_{space.attribute}"), draft.get("TransformOnEvict")
+    if any(bodies := draft.get(f"TransformBody_{space.attribute}")):
+        earlier = draft.get("TransformOnEvict")
         draft.set("TransformOnEvict", draft.derive(space.command, partial(_listed, space), bodies, earlier))
     for text in dict.fromkeys(texts):
         if text.isascii() and text.isdigit() and 0 < int(text[:20]) < space.plausible:
@@ -96,12 +96,15 @@ def _listed(space: _Space, body: str, earlier: str) -> str:
     return string(f"{earlier[1:-1]} {space.attribute}".lstrip()) if body else ABSENT
 
 
+@lru_cache(maxsize=64)
 def _space_request(space: _Space, text: str, retry: str, increase: str, most: str) -> Ad:
     first, *later = _sequence(space, text or space.default)
     later = later or (_sequence(space, retry) if retry else [])
     if not later and not increase and not most:
         return {space.attribute: first}
-    ad, steps = _growth(space, later or ([] if increase else [_sized(space.unit, most)]), increase, most)
+    ad, steps = _growth(
+        space, first, later or ([] if increase else [_sized(space.unit, most)]), increase, most
+    )
     exceeded = "REQUIREMENTS (VacateReasonCode==21 || VacateReasonCode == 34) && VacateReasonSubCode == "
     body = _TRANSFORM_SEPARATOR.join([f"{exceeded}{space.exceeded_subcode}", *steps])
     return {space.attribute: first, f"TransformBody_{space.attribute}": string(body), **ad}
@@ -119,7 +122,7 @@ def _sequence(space: _Space, text: str) -> list[str]:
     return [*amounts, _sized(space.unit, text.strip().removesuffix(","))]
 
 
-def _growth(space: _Space, later: list[str], increase: str, most: str) -> tuple[Ad, list[str]]:
+def _growth(space: _Space, first: str, later: list[str], increase: str, most: str) -> tuple[Ad, list[str]]:
     """HTCondor's attributes and transform steps for a larger request after each eviction for overuse."""
     name = space.attribute
     if len(later) == 1:
@@ -134,8 +137,11 @@ def _growth(space: _Space, later: list[str], increase: str, most: str) -> tuple[
         ]
     step = _sized(space.unit, increase)
     following = f"{name} + {step}" if step.isdigit() else step
-    if not most:
-        return {}, [f"EVALSET {name} {following}"]
+    if not most:  # Without a bound, the request grows once.
+        grown = values.evaluated(following, {name: first})
+        if type(grown) not in (int, float):
+            raise BadValue(f"{excerpt(increase)} does not come to a size", "Give a size, such as 1 GB")
+        return {}, [f"SET {name} {values.integer(str(grown))}"]
     ad = {f"Next{name}": following, f"Max{name}": _sized(space.unit, most)}
     return ad, [f"EVALSET {name} MIN({{Next{name}, Max{name}}})"]
 
@@ -144,16 +150,23 @@ def _set_custom_request(draft: Draft, name: str) -> None:
     key, resource = name.lower(), _CUSTOM_REQUEST.fullmatch(name)
     if resource is None or key in COMMANDS or key in _KNOWN_SLIPS:
         return
-    likely = closest(resource[1], (command.removeprefix("request_") for command in _STANDARD_REQUESTS))
+    likely = _likely_resource(resource[1])
+    draft.set(f"Request{resource[1]}", draft.read(name, partial(_custom_amount, likely)))
     if likely:
         draft.warn(
             name,
-            cause=f"{name} asks for a resource called {resource[1]}, so the job will wait for a machine with it",
+            cause=f"{name} makes the job wait for a machine with a resource called {resource[1]}",
             remedy=f"If you meant request_{likely}, correct it",
             topic="misspelt",
         )
-    draft.set(f"Request{resource[1]}", draft.read(name, partial(_custom_amount, likely)))
     draft.set(f"Require{resource[1]}", draft.read(f"require_{resource[1]}", values.expression))
+
+
+@lru_cache(maxsize=64)
+def _likely_resource(name: str) -> str | None:
+    """The standard resource of which `name` looks like a misspelling or an abbreviation."""
+    shortened = (resource for resource in _STANDARD_RESOURCES if resource.startswith(name.lower()))
+    return next(shortened, None) or closest(name, _STANDARD_RESOURCES)
 
 
 def _custom_amount(likely: str | None, text: str) -> str:

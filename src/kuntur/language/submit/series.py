@@ -7,7 +7,8 @@ item row, or one for each job. Text may be shorter still, with a mark where each
 import re
 from collections.abc import Callable, Iterable
 from functools import lru_cache
-from itertools import chain, repeat
+from itertools import chain, islice, repeat
+from operator import itemgetter
 from typing import Any, TypeVar
 
 from kuntur.classad import engine
@@ -18,6 +19,8 @@ from kuntur.protocol.jobs import PROC_MARK, STEP_MARK, SUBMISSION_BYTES_MAX
 T = TypeVar("T")
 Series = list
 
+_FIRST = itemgetter(0)
+_REMEMBERED = 4096
 _MARK = re.compile(f"([{PROC_MARK}{STEP_MARK}])")
 # The parser takes these private-use characters inside a string, and nowhere else.
 _STAND_INS = {PROC_MARK: "\ue000", STEP_MARK: "\ue001"}
@@ -44,12 +47,14 @@ def spread(series: Series[T], length: int) -> Iterable[T]:
 
 
 def combine(function: Callable[..., T], *inputs: Series[Any]) -> Series[T]:
-    """Applies a pure function element by element."""
+    """Applies a pure function element by element, and only once to elements that keep coming back."""
     length = max(map(len, inputs))
     if length == 1:
-        return [function(*[series[0] for series in inputs])]
-    remembering = lru_cache(maxsize=4096)(function)
-    return collect(map(remembering, *(spread(series, length) for series in inputs)), length)
+        return [function(*map(_FIRST, inputs))]
+    beginning = list(islice(zip(*(spread(series, length) for series in inputs), strict=True), _REMEMBERED))
+    if len(set(beginning)) <= len(beginning) // 2:
+        function = lru_cache(maxsize=_REMEMBERED)(function)
+    return collect(map(function, *(spread(series, length) for series in inputs)), length)
 
 
 def collect(elements: Iterable[T], length: int) -> Series[T]:
@@ -87,6 +92,14 @@ def string(text: str) -> str:
         return engine.quote(text)
     pieces = (piece if has_marks(piece) else engine.quote(piece)[1:-1] for piece in _MARK.split(text))
     return f'"{"".join(pieces)}"'
+
+
+def strings(texts: Series[str]) -> Series[str]:
+    """`string` of each, but quicker when none of them has anything to escape."""
+    together = "".join(texts).replace(PROC_MARK, "").replace(STEP_MARK, "")
+    if len(engine.quote(together)) == len(together) + len('""'):
+        return [f'"{text}"' for text in texts]
+    return combine(string, texts)
 
 
 def expression(text: str) -> str:

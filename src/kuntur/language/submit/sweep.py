@@ -37,19 +37,19 @@ class Sweep:
     def expand(self, text: str, *, marks: bool) -> Series[str]:
         """With `marks`, a job's number that is merely copied into the text appears there as a mark."""
         if "$" not in text:
-            return _without_marks([text])
+            return [_without_marks(text)]
         expansion = Expansion(self.macros, _Job(self, length=1))
         pieces: list[Series[str]] = []
-        length_of_longest = length_of_varying = 0
+        length = 0.0  # Of the average job's value.
         for part in expansion.inline(parse_template(text)):
-            piece = (self._mark(part) if marks else None) or _without_marks(
-                self._expand_part(part, expansion)
-            )
+            piece = self._mark(part) if marks else None
+            if piece is None:
+                piece = self._expand_part(part, expansion)
+                length += len(_without_marks("".join(piece))) / len(piece)
             pieces.append(piece)
-            length_of_longest += max(map(len, piece))
-            length_of_varying += sum(map(len, piece))
-            check_length(length_of_longest)
-            check_total_length(length_of_varying)
+            check_length(int(length))
+            check_total_length(int(length * len(piece)))
+        check_total_length(int(length * max(map(len, pieces), default=0)))
         return _concatenate(pieces)
 
     def variable(self, key: str) -> Series[str]:
@@ -159,17 +159,16 @@ class _Job(Variables):
         return series[self.index * len(series) // self._length]
 
 
-def _without_marks(series: Series[str]) -> Series[str]:
+def _without_marks(text: str) -> str:
     """Files cannot hold these characters, but the command line, the environment and file names can."""
-    if has_marks("".join(series)):
+    if has_marks(text):
         raise BadValue("the value holds the control character 0x01 or 0x02", "Remove it")
-    return series
+    return text
 
 
 def _concatenate(pieces: list[Series[str]]) -> Series[str]:
     length = max(map(len, pieces), default=1)
     if length == 1:
         return ["".join(piece[0] for piece in pieces).strip()]
-    check_total_length(sum(sum(map(len, piece)) * (length // len(piece)) for piece in pieces))
     rows = zip(*(spread(piece, length) for piece in pieces), strict=True)
     return shortest(list(map(str.strip, map("".join, rows))))
