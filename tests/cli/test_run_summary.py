@@ -60,7 +60,8 @@ def test_thousands_of_failures_fit_on_a_screen_or_two(summary):
         unmatched="RequestMemory is too large",
     )
     assert len(text.splitlines()) < 60
-    assert "  4.5000 4.5001 4.5002\n  No machine matches: RequestMemory is too large\n" in text
+    assert "  4.5000 4.5001 4.5002\n" in text
+    assert "  No machine matches: RequestMemory is too large\n" in text
     assert "  and 22 more: kuntur history 4 -constraint 'ExitCode == 1' -af:j Err\n" in text
     assert "Other causes stopped 4,825 jobs." in text
 

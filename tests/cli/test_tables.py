@@ -130,15 +130,8 @@ def test_control_characters_are_spelt_out():
 
 def test_attributes_of_the_wrong_type_do_not_break_a_table():
     odd = jobs(1, [(0, 1)], '"x"', QDate="1e300", JobPrio='real("NaN")', Cmd="3", ImageSize="{}")
-    assert job_lines(job_columns.queue_columns(NOW), odd)[1].split() == [
-        "1.0",
-        "user",
-        "???",
-        "0+00:00:00",
-        "?",
-        "0",
-        "0.0",
-    ]
+    _, line = job_lines(job_columns.queue_columns(NOW), odd)
+    assert " ".join(line.split()) == "1.0 user ??? 0+00:00:00 ? 0 0.0"
 
 
 def test_columns_widen_as_rows_arrive_and_never_narrow():

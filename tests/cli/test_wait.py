@@ -86,7 +86,7 @@ def test_it_waits_for_entries_that_the_pool_has_yet_to_write(log, capsys, monkey
     """Each question finds the pool a step on. The last entry lands just before the pool says so."""
     steps = [("", 2), (events("0:1.0", "5:1.0"), 1), ("", 1), (events("0:2.0", "5:2.0"), 0)]
 
-    def backlog(path):
+    def backlog(path, seconds):
         text, entries = steps.pop(0)
         if text:
             append(log, text)

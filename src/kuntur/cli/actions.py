@@ -1,6 +1,6 @@
 """`kuntur rm`, `hold` and `release`. What they print about each operand is HTCondor's wording."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -9,7 +9,8 @@ from kuntur.cli import selecting
 from kuntur.cli.flags import Arguments, Flag, Syntax
 from kuntur.cli.terminal import advise, count_of, write
 from kuntur.client.pool import Pool
-from kuntur.protocol.api import Act, Acted, Action, HistoryQuery, JobId, Selection
+from kuntur.protocol.api import Act, Acted, Action, HistoryQuery, JobId, JobQuery, Selection
+from kuntur.protocol.jobs import JobRows
 
 # Tools follow `rm` with `rm -forcex` and trust the second's status. HTCondor still has the job then, but
 # Kuntur may already have let it go, so for this long a removed job counts as forced out.
@@ -33,6 +34,12 @@ _WORDING: Mapping[Action, _Wording] = {
     ),
     "hold": _Wording("hold", "held", "already held", "has ended, and cannot be held"),
     "release": _Wording("release", "released", "not held to be released", "not held to be released"),
+}
+# What is true of a job once the action has changed it.
+_GOALS: Mapping[Action, str] = {
+    "remove": "JobStatus == 3",
+    "hold": "JobStatus == 5",
+    "release": "JobStatus != 5",
 }
 
 
@@ -95,11 +102,14 @@ def _act(action: Action, syntax: Syntax, arguments: Arguments) -> int:
     targets = list(_targets(arguments))
     subcode = arguments.integer("subcode", least=-(2**31), most=2**31 - 1) or 0
     pool, wording = selecting.chosen_pool(arguments), _WORDING[action]
+    request = Act(action, Selection(), arguments.value("reason"), subcode)
+    changed = _act_together(pool, request, [t.selection.ids[0] for t in targets if t.jobs is None])
     status = 0
     for target in targets:
-        acted = pool.act(Act(action, target.selection, arguments.value("reason"), subcode))
-        if action == "force_remove" and acted == Acted() and _was_just_removed(pool, target.selection):
+        if target.jobs is None and target.selection.ids[0] in changed:
             acted = Acted(done=1)
+        else:
+            acted = _act_alone(pool, replace(request, selection=target.selection))
         if acted.done:
             write([_success(target, wording)])
         else:
@@ -135,11 +145,31 @@ def _matching(terms: list[str]) -> str:
     return f" matching constraint ({text})"
 
 
-def _was_just_removed(pool: Pool, selection: Selection) -> bool:
-    if not selection.ids or selection.constraint:
-        return False
-    recently = f"JobStatus == 3 && time() - EnteredCurrentStatus <= {FORCE_GRACE_SECONDS}"
-    return bool(list(pool.history(HistoryQuery(replace(selection, constraint=recently), [], limit=1))))
+def _act_together(pool: Pool, request: Act, jobs: list[JobId]) -> set[JobId]:
+    """Changes many jobs in one commit, so that none starts on a slot that another has just left.
+
+    Returns the jobs that changed. The reply has only counts, so the rest are asked about one by one.
+    """
+    if len(jobs) < 2 or (goal := _GOALS.get(request.action)) is None:
+        return set()
+    due = _ids(pool.jobs(JobQuery(Selection(jobs, constraint=f"!({goal})"), [])))
+    if not due or pool.act(replace(request, selection=Selection(due))).done == len(due):
+        return set(due)
+    query = HistoryQuery(Selection(due, constraint=goal), [])
+    return {*_ids(pool.jobs(JobQuery(query.selection, []))), *_ids(pool.history(query))}
+
+
+def _ids(answer: Iterable[JobRows]) -> list[JobId]:
+    return [JobId(rows.cluster, proc) for rows in answer for proc in rows.procs()]
+
+
+def _act_alone(pool: Pool, request: Act) -> Acted:
+    acted, selection = pool.act(request), request.selection
+    if request.action == "force_remove" and acted == Acted() and selection.ids and not selection.constraint:
+        recently = f"JobStatus == 3 && time() - EnteredCurrentStatus <= {FORCE_GRACE_SECONDS}"
+        if list(pool.history(HistoryQuery(replace(selection, constraint=recently), [], limit=1))):
+            return Acted(done=1)
+    return acted
 
 
 def _success(target: _Target, wording: _Wording) -> str:

@@ -1,6 +1,7 @@
 """Asking a pool whether a job log is up to date. Jobs do not wait for their log, so it may lag."""
 
 import os
+import threading
 
 from kuntur.classad.engine import quote
 from kuntur.client.pool import connect
@@ -8,7 +9,16 @@ from kuntur.errors import KunturError
 from kuntur.protocol.api import LogBacklog, LogQuery
 
 
-def log_backlog(path: str) -> LogBacklog:
+def log_backlog(path: str, seconds: float) -> LogBacklog:
+    """A pool that is there but says nothing for `seconds` may have entries, and is taken to have one."""
+    answers = [LogBacklog(1, "it does not answer")]
+    asking = threading.Thread(target=lambda: answers.append(_ask(path)), daemon=True)
+    asking.start()
+    asking.join(min(seconds, threading.TIMEOUT_MAX))
+    return answers[-1]
+
+
+def _ask(path: str) -> LogBacklog:
     """Nothing is pending if no pool answers: the log may well be another pool's, or HTCondor's."""
     try:
         pool = connect()

@@ -1,6 +1,6 @@
 """The output that scripts ask of `q`, `history` and `status`: -af, -format, -long, -json and -xml."""
 
-import shutil
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
@@ -81,7 +81,7 @@ def line_width(arguments: Arguments, *, fit_terminal: bool) -> int | None:
     """Where a table's lines are to be cut, if anywhere."""
     wide = [flag.modifiers for flag in arguments.given if flag.name == "wide"]
     if not wide:
-        return shutil.get_terminal_size().columns if fit_terminal and sys.stdout.isatty() else None
+        return (os.get_terminal_size().columns or None) if fit_terminal and sys.stdout.isatty() else None
     if wide[-1] and not wide[-1].isdecimal():
         raise UsageError(f"-wide: must be followed by a number of columns, not {wide[-1]!r}.")
     return int(wide[-1] or 0) or None

@@ -137,7 +137,7 @@ def _await_logs(specs: list[ClusterSpec]) -> None:
     for text in {spec.ad["UserLog"] for spec in specs if "UserLog" in spec.ad}:
         if not isinstance(path := engine.evaluate(engine.parse(text)), str):
             continue
-        while (backlog := log_backlog(path)).entries:
+        while (backlog := log_backlog(path, LOG_SECONDS)).entries:
             if backlog.error or time.monotonic() >= deadline:
                 _warn(f"The job log {path} is not complete yet. {backlog.error}".rstrip())
                 break

@@ -161,7 +161,6 @@ def _section(trouble: Trouble, examples: list[Example], ids: str, unmatched: str
     yield f"{count_of(trouble.count, 'job')} {heading}:"
     if trouble.cause.kind == "waiting":
         yield "  " + " ".join(f"{example.cluster}.{example.proc}" for example in examples)
-        yield from [f"  No machine matches: {unmatched}"] if unmatched else []
     else:
         for example in examples:
             job = f"{example.cluster}.{example.proc}"
@@ -169,6 +168,8 @@ def _section(trouble: Trouble, examples: list[Example], ids: str, unmatched: str
                 yield f"  {job if index == 0 else ' ' * len(job)}  {line}"
     if rest := trouble.count - len(examples):
         yield f"  and {rest:,} more: kuntur {kind.rest.format(ids=ids, number=number)}"
+    if trouble.cause.kind == "waiting" and unmatched:
+        yield f"  No machine matches: {unmatched}"
     yield from (f"  {remedy.format(ids=ids)}" for remedy in kind.remedies)
 
 

@@ -30,7 +30,7 @@ def main(argv: list[str]) -> int:
     operands = SYNTAX.parse(argv).operands
     if len(operands) != 1:
         raise SYNTAX.error("Give one folder.")
-    folder = Path(operands[0]).absolute()
+    folder = Path(operands[0]).resolve()
     shims = {folder / f"condor_{name}": name for name, command in COMMANDS.items() if command.in_htcondor}
     if foreign := [path.name for path in shims if os.path.lexists(path) and not _is_shim(path)]:
         raise KunturError(

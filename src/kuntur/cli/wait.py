@@ -32,8 +32,9 @@ SYNTAX = Syntax(
 # Polling, unlike inotify, also sees what another machine writes over NFS. The pause is a small share of
 # the time that the log has been quiet, so a short job's end is seen at once and a long wait costs little.
 PAUSE_SHARE = 0.001
-PAUSE_SECONDS_MIN = 0.003
+PAUSE_SECONDS_MIN = 0.005
 PAUSE_SECONDS_MAX = 0.1
+ANSWER_SECONDS_MIN = 2
 
 _SUBMITTED, _EXECUTING, _TERMINATED, _ABORTED = 0, 1, 5, 9
 _STATUS_WORDS: Mapping[int, str] = {
@@ -110,9 +111,9 @@ class _Patience:
         return True
 
     def expects_entries(self) -> bool:
-        backlog = log_backlog(self._path)
+        backlog = log_backlog(self._path, max(self._deadline - time.monotonic(), ANSWER_SECONDS_MIN))
         if backlog.error not in ("", self._reported_error):
-            advise(f"Waiting for the pool, which cannot write to this log: {printable(backlog.error)}")
+            advise(f"Waiting for the pool to write to this log: {printable(backlog.error)}")
             self._reported_error = backlog.error
         return backlog.entries > 0
 
@@ -139,7 +140,7 @@ def main(argv: list[str]) -> int:
     if seconds == 0:
         advise("Some jobs have not ended. As in HTCondor, -wait 0 only reads the log, and succeeds.")
         return 0
-    if jobs.submitted or log_backlog(path).entries:
+    if jobs.submitted or not jobs.enough:
         print("Time expired.")
     else:
         advise(f"This log does not mention {'that job' if job else 'any jobs'}!")

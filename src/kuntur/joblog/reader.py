@@ -10,7 +10,7 @@ import re
 from datetime import datetime
 from typing import NamedTuple
 
-READ_BYTES = 1 << 20
+READ_BYTES = 1 << 16
 EVENT_BYTES_MAX = 4 << 20
 
 _WITNESS_BYTES = 256
