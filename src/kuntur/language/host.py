@@ -151,7 +151,12 @@ class Host:
             ) from None
 
     def _absolute(self, path: str) -> str:
-        return os.path.join(self.cwd, path)
+        path = os.path.join(self.cwd, path)
+        try:
+            os.fsencode(path)
+        except UnicodeEncodeError:  # The locale is plain ASCII, but names on disk are UTF-8.
+            return os.fsdecode(path.encode(errors="surrogateescape"))
+        return path
 
 
 def _current_directory() -> str:

@@ -84,7 +84,7 @@ class Lines:
                 continue
             if line.endswith("\\"):
                 line = self._continued(line)
-            if line:
+            if line and not line.isspace():
                 return line
         raise StopIteration
 

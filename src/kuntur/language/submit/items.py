@@ -106,6 +106,9 @@ class QueueStatement:
             host = self._macros.host
             text = decode(host.read_stdin(), "<stdin>") if source == "-" else load(host, source)
             lines = item_lines(text)
+            if text.startswith("#") or "\n#" in text:
+                cause = f"{source} has a line that begins with #, which there is a row like any other"
+                self._warnings.add(self._where, cause=cause, remedy="Remove it if it is a comment")
         # A spreadsheet writes a blank row as its separators alone.
         return [line for line in lines if line.strip(_ONLY_SEPARATORS)]
 
@@ -152,14 +155,22 @@ class QueueStatement:
         if layout == _Layout() and _UNIT_SEPARATOR in rows[0]:
             layout = _Layout(separator=_UNIT_SEPARATOR, blanks_separate=False)
         columns = _split(rows, len(names), layout)
-        if not any(columns[-1]):
-            self._warnings.add(
-                self._where,
-                cause=f"no row has a value for {names[-1]}; the first is {excerpt(rows[0])!r}",
-                remedy="Separate a row's values with commas or spaces",
-                topic="empty column",
-            )
+        self._warn_of_odd_rows(rows, names[-1], columns[-1])
         return columns
+
+    def _warn_of_odd_rows(self, rows: list[str], last_name: str, last_column: list[str]) -> None:
+        """Rows mean what they do in HTCondor, which is not always what a spreadsheet meant by them."""
+        if '","' in rows[0]:
+            cause = f"quotes group nothing in the row {excerpt(rows[0])!r}, and stay in its values"
+            remedy = "Save the items without quotes"
+        elif not all(last_column):
+            cause = f"the row {excerpt(rows[last_column.index('')])!r} has no value for {last_name}"
+            remedy = "If it should have, separate its values with commas or spaces"
+        elif all(value.endswith(",") for value in last_column):
+            cause, remedy = f"every value of {last_name} ends in a comma", "Remove the one after each row"
+        else:
+            return
+        self._warnings.add(self._where, cause=cause, remedy=remedy, topic=remedy)
 
 
 def _count(text: str) -> int:
