@@ -12,12 +12,10 @@ from msgspec import Struct, msgpack
 
 from kuntur.core.clock import Now
 from kuntur.core.queue import Journal
-from kuntur.protocol.courier import AppendLog, LogWritten
+from kuntur.protocol.courier import ORDER_ROWS, AppendLog, LogWritten
 from kuntur.protocol.joblog import Entry
 from kuntur.protocol.records import Counters, LogKey, OutboxRow, Snapshot
 
-# A repeated order must cover the one before it, so a later release must never lower this.
-ORDER_ROWS = 1000
 # What a stuck log has beyond this waits in the store alone.
 ROWS_IN_MEMORY = 4 * ORDER_ROWS
 ORDERS_IN_FLIGHT = 64

@@ -19,6 +19,7 @@ from msgspec import json, msgpack
 from kuntur.courier import relay
 from kuntur.courier.routing import Router
 from kuntur.protocol.courier import (
+    ORDER_ROWS,
     AppendLog,
     CourierOrder,
     CourierReport,
@@ -50,6 +51,9 @@ from kuntur.transfer.stream import ITEMS
 CONNECTIONS_MAX = 256
 GREETING_SECONDS = 10.0
 LANE_RETRY_SECONDS = 0.5
+# The busier a log, the longer its receipt is held back, so that more entries share the next write and sync.
+PAUSE_SECONDS_PER_ENTRY = 0.003
+PAUSE_SECONDS_MAX = 0.04
 
 log = logging.getLogger(__name__)
 _asks = msgpack.Decoder(Ask)
@@ -102,6 +106,8 @@ class Courier:
             receipt = LogWritten(order.owner, order.path, 0, str(error))
         if receipt.error:
             log.warning("Cannot write the job log %r: %s", os.fsdecode(order.path), receipt.error)
+        if len(order.entries) < ORDER_ROWS:
+            time.sleep(min(PAUSE_SECONDS_PER_ENTRY * (len(order.entries) - 1), PAUSE_SECONDS_MAX))
         self._report(receipt)
 
     def _publish(self, order: Publish) -> None:

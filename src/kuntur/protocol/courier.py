@@ -4,6 +4,9 @@ from msgspec import Struct
 
 from kuntur.protocol.link import Hold
 
+# A repeated AppendLog must cover the one before it, so a later release must never lower this.
+ORDER_ROWS = 1000
+
 
 class CourierSettings(Struct, frozen=True):
     """`certificate` is the file with the TLS key, if the pool listens on the network."""

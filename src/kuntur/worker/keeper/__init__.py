@@ -1,1 +1,1 @@
-"""The keeper: small, single-threaded, with no network. Imports little, since it forks for every job."""
+"""The keeper: a small process with no network, which is the parent of every job."""

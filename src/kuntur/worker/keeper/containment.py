@@ -4,17 +4,18 @@ import ctypes
 import os
 import select
 import signal
+import threading
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _prctl = _libc.prctl
 _prctl.argtypes = [ctypes.c_int, *[ctypes.c_ulong] * 4]
 
 PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
-CLONE_NEWNS, CLONE_NEWPID = 0x20000, 0x20000000
+CLONE_FS, CLONE_NEWNS, CLONE_NEWPID = 0x200, 0x20000, 0x20000000
 MS_NOSUID_NODEV_NOEXEC, MS_REC, MS_SLAVE = 0xE, 0x4000, 0x80000
 
 
-def signal_on_parents_death(number: int) -> None:
+def _signal_on_parents_death(number: int) -> None:
     _prctl(PR_SET_PDEATHSIG, number, 0, 0, 0)
 
 
@@ -35,12 +36,18 @@ class Mounts:
     def __init__(self) -> None:
         self._machines = os.open("/proc/self/ns/mnt", os.O_RDONLY)
         self._changes = select.poll()
+        self._version = 0
+        self._threads = threading.local()
         self._changes.register(os.open("/proc/self/mountinfo", os.O_RDONLY), select.POLLPRI)
 
     def refresh(self) -> None:
-        if self._changes.poll(0):
+        """Brings the calling thread's table up to date."""
+        self._version += bool(self._changes.poll(0))
+        if getattr(self._threads, "version", 0) != self._version:
+            _check(_libc.unshare(CLONE_FS))
             _check(_libc.setns(self._machines, CLONE_NEWNS))
             _mount_own_proc()
+            self._threads.version = self._version
 
 
 def _namespaces_work() -> bool:
@@ -67,15 +74,15 @@ def contain(connection: int) -> Mounts | None:
     if os.geteuid() != 0 or not _namespaces_work():
         _check(_prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
         # If we are stopped when the worker dies, we must wake up to end its jobs.
-        signal_on_parents_death(signal.SIGCONT)
+        _signal_on_parents_death(signal.SIGCONT)
         return None
-    signal_on_parents_death(signal.SIGKILL)
+    _signal_on_parents_death(signal.SIGKILL)
     mounts = Mounts()
     _check(_libc.unshare(CLONE_NEWPID))
     if keeper := os.fork():
         os.close(connection)
         os.waitpid(keeper, 0)
         os._exit(0)
-    signal_on_parents_death(signal.SIGKILL)
+    _signal_on_parents_death(signal.SIGKILL)
     _mount_own_proc()
     return mounts

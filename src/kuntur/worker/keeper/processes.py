@@ -75,7 +75,12 @@ def everything() -> list[Process]:
     return found
 
 
+def has_child(tag: int) -> bool:
+    return any(process.parent == os.getpid() and tag_of(process.pid) == tag for process in everything())
+
+
 def own_children() -> list[int]:
+    """At least those of the first thread, which is the one that adopts orphans."""
     me = os.getpid()
     try:
         with open(f"/proc/self/task/{me}/children", "rb", buffering=0) as file:
@@ -112,7 +117,7 @@ def kill_tagged(worker: int, runs: set[int] | None = None) -> int:
     family = Family()
     doomed: set[int] = set()
     for pid in family.processes:
-        tag = tag_of(pid) or 0
+        tag = 0 if pid == os.getpid() else tag_of(pid) or 0
         if pid not in doomed and tag >> RUN_BITS == ours and (wanted is None or tag in wanted):
             doomed |= {member.pid for member in family.tree(pid) if not member.is_dead}
     for pid in doomed:

@@ -1,12 +1,7 @@
-"""Starts a job's first process.
-
-Only the child touches the user's paths, so a file system that hangs holds up nobody else. That is why
-this forks: with `posix_spawn` the keeper would wait until the child had opened them all.
-"""
+"""Starts a job's first process by forking: the way that can change accounts and explain a failure."""
 
 import errno
 import os
-import signal
 from contextlib import suppress
 from typing import NoReturn
 
@@ -15,14 +10,13 @@ from msgspec import msgpack
 from kuntur.protocol.keeper import Program
 from kuntur.protocol.link import Hold, HoldCode
 from kuntur.system.accounts import become
-from kuntur.worker.keeper.containment import signal_on_parents_death
 from kuntur.worker.keeper.processes import wear
+from kuntur.worker.keeper.quick_spawn import OPEN_TO_READ, OPEN_TO_WRITE
 
-_WRITE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND | os.O_NOCTTY
 _HOLDS = msgpack.Decoder(Hold)
 
 
-def spawn(program: Program, tag: int, private: int) -> tuple[int, int]:
+def careful_spawn(program: Program, tag: int, private: int) -> tuple[int, int]:
     """Returns the pid, and a pipe that closes when the program has started or carries why it has not."""
     outcome, complaint = os.pipe()
     try:
@@ -37,7 +31,7 @@ def spawn(program: Program, tag: int, private: int) -> tuple[int, int]:
     return pid, outcome
 
 
-def read_outcome(pipe: int) -> Hold | None:
+def read_complaint(pipe: int) -> Hold | None:
     data = os.read(pipe, 1 << 16)
     os.close(pipe)
     return _HOLDS.decode(data) if data else None
@@ -51,7 +45,6 @@ def _become(program: Program, tag: int, complaint: int, private: int) -> NoRetur
         wear(tag)
         if program.account:
             become(program.account)
-        signal_on_parents_death(signal.SIGKILL)
         code, what, path = (
             HoldCode.WORKING_DIRECTORY,
             "Cannot enter the working directory {}",
@@ -59,11 +52,11 @@ def _become(program: Program, tag: int, complaint: int, private: int) -> NoRetur
         )
         os.chdir(path)
         code, what, path = HoldCode.CANNOT_OPEN_INPUT, "Failed to open {} as standard input", program.stdin
-        os.dup2(os.open(path, os.O_RDONLY | os.O_NOCTTY), 0)
+        os.dup2(os.open(path, OPEN_TO_READ), 0)
         code, what, path = HoldCode.CANNOT_OPEN_OUTPUT, "Failed to open {} as standard output", program.stdout
-        os.dup2(os.open(path, _WRITE, 0o666), 1)
+        os.dup2(os.open(path, OPEN_TO_WRITE, 0o666), 1)
         what, path = "Failed to open {} as standard error", program.stderr
-        os.dup2(1 if path == program.stdout else os.open(path, _WRITE, 0o666), 2)
+        os.dup2(1 if path == program.stdout else os.open(path, OPEN_TO_WRITE, 0o666), 2)
         code, what, path = HoldCode.CANNOT_START, "Failed to execute {}", program.path
         _execute(program)
     except (OSError, ValueError) as error:

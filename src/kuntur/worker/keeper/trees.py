@@ -1,0 +1,237 @@
+"""Follows each run's process tree from its start until its last process is gone."""
+
+import math
+import os
+import resource
+import select
+import signal
+from collections.abc import Callable
+from contextlib import suppress
+
+from kuntur.protocol.joblog import Exit
+from kuntur.protocol.keeper import Gone, KeeperReport, Launch, Launched, Terminate
+from kuntur.protocol.link import Usage
+from kuntur.worker.keeper import processes
+from kuntur.worker.keeper.careful_spawn import read_complaint
+from kuntur.worker.keeper.launcher import Launcher, Start
+from kuntur.worker.keeper.processes import boot_time
+
+# A program that ends sooner than this is reported once, as gone, and is never sampled.
+SETTLE_SECONDS = 0.02
+DEADLINE_CHECK_SECONDS = 0.1
+SAMPLE_SECONDS = 1.0
+# How long a job that is asked to stop before it has started may take to start and hear it.
+UNSTARTED_GRACE_SECONDS = 2.0
+# A process that has shed its tag could be any run's. One that cannot be killed must not block them all.
+STRAY_PATIENCE_SECONDS = 5.0
+
+
+class Tree:
+    """`ended` is when its first process did. `request` is a request to stop that it has yet to hear."""
+
+    def __init__(self, run: int, start: Start) -> None:
+        self.run = run
+        self.start = start
+        self.grace_ends = math.inf
+        self.request: Terminate | None = None
+        self.announced = self.interrupted = self.killed = False
+        self.exit: Exit | None = None
+        self.ended: float | None = None
+        self.user_seconds = self.system_seconds = 0.0
+        self.resident_kib = 0
+
+
+class Trees:
+    def __init__(self, worker_key: int, launcher: Launcher, report: Callable[[KeeperReport], None]) -> None:
+        self._worker_key = worker_key
+        self._launcher = launcher
+        self._report = report
+        self._by_tag: dict[int, Tree] = {}
+        self._by_pid: dict[int, Tree] = {}
+        self._starting: dict[Tree, None] = {}
+        self._ending: list[Tree] = []
+        self._strays: dict[int, float] = {}
+        self._next_deadline_check = self._next_sample = 0.0
+
+    def __len__(self) -> int:
+        return len(self._by_tag)
+
+    @property
+    def are_changing(self) -> bool:
+        """Whether something is under way whose end will not wake us."""
+        return bool(self._starting or self._ending)
+
+    def _tree_of(self, run: int) -> Tree | None:
+        return self._by_tag.get(processes.tag_for(self._worker_key, run))
+
+    def launch(self, order: Launch) -> None:
+        start = Start(order.program, processes.tag_for(self._worker_key, order.run), order.deadline)
+        tree = self._by_tag[start.tag] = Tree(order.run, start)
+        self._starting[tree] = None
+        self._launcher.start(start)
+
+    def extend(self, deadlines: dict[int, float]) -> None:
+        for run, deadline in deadlines.items():
+            if (tree := self._tree_of(run)) and not tree.killed:
+                tree.start.deadline = max(tree.start.deadline, deadline)
+
+    def terminate(self, order: Terminate) -> None:
+        if (tree := self._tree_of(order.run)) is None or tree.ended is not None:
+            return
+        if order.grace <= 0:
+            self._kill(tree)
+        elif not tree.announced or tree.start.pid is None:
+            tree.request, tree.grace_ends = order, boot_time() + UNSTARTED_GRACE_SECONDS
+        else:
+            tree.interrupted, tree.grace_ends = True, boot_time() + order.grace
+            processes.kill(tree.start.pid, order.signal)
+            processes.kill(tree.start.pid, signal.SIGCONT)
+
+    def kill_all(self) -> None:
+        for tree in self._by_tag.values():
+            self._kill(tree)
+
+    def _kill(self, tree: Tree) -> None:
+        if tree.ended is None:
+            tree.interrupted = tree.killed = True
+            tree.start.deadline = 0.0
+            if tree.start.pid:
+                processes.kill(tree.start.pid)
+                processes.kill(-tree.start.pid)
+
+    def advance(self) -> None:
+        self._collect_starts()
+        self._reap()
+        now = boot_time()
+        self._launcher.unblock(now)
+        for tree in list(self._starting):
+            self._announce(tree, now)
+        if self._ending:
+            self._finish_ending_trees(now)
+
+    def enforce_deadlines(self) -> None:
+        now = boot_time()
+        if now < self._next_deadline_check:
+            return
+        self._next_deadline_check = now + DEADLINE_CHECK_SECONDS
+        # Either the pid is not known yet, or the first process is stuck in the kernel and the rest live on.
+        if stubborn := {tree.run for tree in self._by_tag.values() if tree.killed and tree.ended is None}:
+            processes.kill_tagged(self._worker_key, stubborn)
+        for tree in self._by_tag.values():
+            if now >= min(tree.start.deadline, tree.grace_ends):
+                self._kill(tree)
+
+    def _collect_starts(self) -> None:
+        while self._launcher.finished:
+            start = self._launcher.finished.popleft()
+            tree = self._by_tag[start.tag]
+            if start.pid:
+                self._by_pid[start.pid] = tree
+            else:
+                tree.interrupted = start.failure is None
+                del self._starting[tree]
+                self._end(tree)
+
+    def _announce(self, tree: Tree, now: float) -> None:
+        start = tree.start
+        if start.began is None or (tree.ended is None and self._by_pid.get(start.pid or 0) is not tree):
+            return
+        if start.pipe is not None:
+            if not _is_readable(start.pipe):
+                return
+            start.failure, start.pipe = read_complaint(start.pipe), None
+        if tree.ended is None and now < start.began + SETTLE_SECONDS:
+            return
+        del self._starting[tree]
+        if start.failure is None:
+            tree.announced = True
+            self._report(Launched(tree.run, start.began))
+            if tree.request:
+                self.terminate(tree.request)
+
+    def _reap(self) -> None:
+        while dead := _next_dead_child():
+            tree = self._by_pid.get(dead) or self._by_tag.get(processes.tag_of(dead) or 0)
+            if tree and tree.ended is None and dead not in self._by_pid:
+                # It may be a first process that was quicker than the thread that started it.
+                tree.start.finished.wait()
+                self._collect_starts()
+            # The C library reaps a child that it could not start, if it gets there first.
+            with suppress(ChildProcessError):
+                _, status, used = os.wait4(dead, 0)
+                if tree:
+                    _charge(tree, used)
+                if first := self._by_pid.pop(dead, None):
+                    code = os.waitstatus_to_exitcode(status)
+                    first.exit = Exit(abs(code), code < 0, os.WCOREDUMP(status))
+                    self._end(first)
+
+    def _end(self, tree: Tree) -> None:
+        tree.ended = boot_time()
+        self._ending.append(tree)
+
+    def _orphans(self) -> dict[int, Tree | None]:
+        """Our children other than first processes. All else that is left of any run descends from these."""
+        pids = (pid for pid in processes.own_children() if pid not in self._by_pid)
+        return {pid: self._by_tag.get(processes.tag_of(pid) or 0) for pid in pids}
+
+    def _finish_ending_trees(self, now: float) -> None:
+        left = {pid: tree for pid, tree in self._orphans().items() if tree is None or tree.ended is not None}
+        if left:
+            family = processes.Family()
+            for pid in {member.pid for orphan in left for member in family.tree(orphan)}:
+                processes.kill(pid)
+        self._strays = {pid: self._strays.get(pid, now) for pid, tree in left.items() if tree is None}
+        if any(now < seen + STRAY_PATIENCE_SECONDS for seen in self._strays.values()):
+            return
+        for tree in [
+            tree for tree in self._ending if tree not in left.values() and tree not in self._starting
+        ]:
+            self._ending.remove(tree)
+            del self._by_tag[tree.start.tag]
+            usage = Usage(tree.user_seconds, tree.system_seconds, tree.resident_kib)
+            self._report(
+                Gone(tree.run, tree.ended or now, usage, tree.interrupted, tree.exit, tree.start.failure)
+            )
+
+    def sample(self) -> dict[int, Usage]:
+        members: dict[Tree, list[processes.Process]] = {
+            tree: [] for tree in self._by_pid.values() if tree.announced
+        }
+        if not members or boot_time() < self._next_sample:
+            return {}
+        self._next_sample = boot_time() + SAMPLE_SECONDS
+        family = processes.Family()
+        for root, owner in (*self._by_pid.items(), *self._orphans().items()):
+            if owner in members:
+                members[owner] += family.tree(root)
+        usages = {}
+        for tree, alive in members.items():
+            tree.resident_kib = max(tree.resident_kib, sum(process.resident_kib for process in alive))
+            user = tree.user_seconds + sum(process.user_seconds for process in alive)
+            system = tree.system_seconds + sum(process.system_seconds for process in alive)
+            usages[tree.run] = Usage(user, system, tree.resident_kib)
+        return usages
+
+
+def _next_dead_child() -> int | None:
+    """Leaves it a zombie, whose tag can still be read."""
+    try:
+        dead = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return None
+    return dead.si_pid if dead else None
+
+
+def _is_readable(pipe: int) -> bool:
+    poller = select.poll()
+    poller.register(pipe, select.POLLIN)
+    return bool(poller.poll(0))
+
+
+def _charge(tree: Tree, used: resource.struct_rusage) -> None:
+    tree.user_seconds += used.ru_utime
+    tree.system_seconds += used.ru_stime
+    # A first process starts out with our memory, so a peak no higher than ours says nothing of the job.
+    if used.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
+        tree.resident_kib = max(tree.resident_kib, used.ru_maxrss)
