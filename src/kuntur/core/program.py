@@ -95,7 +95,8 @@ def _environment(order: Start, job: Scope, place: Place, directory: bytes) -> di
 def vacate_terms(job: Scope, machine_seconds: int) -> tuple[int, int]:
     """The signal that asks the job to stop, and how long it then has."""
     number = _signal(job, "killsig") or signal.SIGTERM
-    seconds = values.whole(job, "jobmaxvacatetime")
+    if (seconds := values.whole(job, "jobmaxvacatetime")) is None:
+        seconds = values.whole(job, "killsigtimeout")
     return number, machine_seconds if seconds is None else min(seconds, machine_seconds)
 
 

@@ -1,5 +1,6 @@
 """Starts a job's first process by forking: the way that can change accounts and explain a failure."""
 
+import codecs
 import errno
 import os
 from contextlib import suppress
@@ -83,6 +84,10 @@ def _execute(program: Program) -> None:
 
 
 def _cure(path: bytes, number: int) -> str:
+    if os.path.isdir(path):
+        return ". It is a directory. Name the program in it"
+    if not os.path.isfile(path):
+        return ""  # To open a pipe would hang.
     first_line = b""
     with suppress(OSError), open(path, "rb") as file:
         first_line = file.readline(300)
@@ -90,10 +95,12 @@ def _cure(path: bytes, number: int) -> str:
     if first_line.startswith(b"#!") and first_line.endswith(b"\r\n"):
         return f". Its #! line ends in a carriage return (Windows line ends). Convert it with dos2unix {name}"
     if number == errno.ENOEXEC:
-        if first_line.startswith(b"\x7fELF"):
+        if first_line.startswith((b"\x7fELF", b"MZ")):
             return ". It was built for another kind of machine"
+        if first_line.startswith(codecs.BOM_UTF8 + b"#!"):
+            return ". A byte order mark hides its #! line. Save it as UTF-8 without a BOM"
         return ". It has no #! line. Make its first line name an interpreter, such as #!/bin/sh"
-    if number == errno.EACCES and os.path.isfile(path) and not os.access(path, os.X_OK):
+    if number == errno.EACCES and not os.access(path, os.X_OK):
         return f". It is not executable. Run chmod +x {name}"
     if (
         first_line.startswith(b"#!")

@@ -7,6 +7,7 @@ import select
 import signal
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 
 from kuntur.protocol.joblog import Exit
 from kuntur.protocol.keeper import Gone, KeeperReport, Launch, Launched, Terminate
@@ -24,6 +25,12 @@ SAMPLE_SECONDS = 1.0
 UNSTARTED_GRACE_SECONDS = 2.0
 # A process that has shed its tag could be any run's. One that cannot be killed must not block them all.
 STRAY_PATIENCE_SECONDS = 5.0
+
+
+class Death(NamedTuple):
+    at: float
+    status: int
+    used: resource.struct_rusage
 
 
 class Tree:
@@ -51,6 +58,7 @@ class Trees:
         self._starting: dict[Tree, None] = {}
         self._ending: list[Tree] = []
         self._strays: dict[int, float] = {}
+        self._unclaimed: dict[int, Death] = {}
         self._next_deadline_check = self._next_sample = 0.0
 
     def __len__(self) -> int:
@@ -125,12 +133,17 @@ class Trees:
         while self._launcher.finished:
             start = self._launcher.finished.popleft()
             tree = self._by_tag[start.tag]
-            if start.pid:
-                self._by_pid[start.pid] = tree
-            else:
+            if not start.pid:
                 tree.interrupted = start.failure is None
                 del self._starting[tree]
                 self._end(tree)
+            elif (death := self._unclaimed.pop(start.pid, None)) and death.at >= (start.began or 0):
+                _charge(tree, death.used)
+                self._exit(tree, death.status)
+            else:
+                self._by_pid[start.pid] = tree
+        if not self._starting:
+            self._unclaimed.clear()
 
     def _announce(self, tree: Tree, now: float) -> None:
         start = tree.start
@@ -143,7 +156,8 @@ class Trees:
         if tree.ended is None and now < start.began + SETTLE_SECONDS:
             return
         del self._starting[tree]
-        if start.failure is None:
+        # To kill a start that hangs makes it look as if it had succeeded.
+        if start.failure is None and not tree.killed:
             tree.announced = True
             self._report(Launched(tree.run, start.began))
             if tree.request:
@@ -156,15 +170,24 @@ class Trees:
                 # It may be a first process that was quicker than the thread that started it.
                 tree.start.finished.wait()
                 self._collect_starts()
+            if dead in self._by_pid:
+                # Unlike a search of /proc, this cannot be outrun by a process that keeps forking.
+                processes.kill(-dead)
             # The C library reaps a child that it could not start, if it gets there first.
             with suppress(ChildProcessError):
                 _, status, used = os.wait4(dead, 0)
                 if tree:
                     _charge(tree, used)
+                else:
+                    # A quick first process that has shed its tag, if its thread has yet to tell us.
+                    self._unclaimed[dead] = Death(boot_time(), status, used)
                 if first := self._by_pid.pop(dead, None):
-                    code = os.waitstatus_to_exitcode(status)
-                    first.exit = Exit(abs(code), code < 0, os.WCOREDUMP(status))
-                    self._end(first)
+                    self._exit(first, status)
+
+    def _exit(self, tree: Tree, status: int) -> None:
+        code = os.waitstatus_to_exitcode(status)
+        tree.exit = Exit(abs(code), code < 0, os.WCOREDUMP(status))
+        self._end(tree)
 
     def _end(self, tree: Tree) -> None:
         tree.ended = boot_time()
