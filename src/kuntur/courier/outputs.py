@@ -1,7 +1,6 @@
 """Brings outputs in under temporary names, and later gives them their own."""
 
 import errno
-import hashlib
 import os
 import stat
 from collections.abc import Iterator
@@ -11,14 +10,15 @@ from typing import BinaryIO
 from kuntur.protocol.courier import Rename
 from kuntur.protocol.transfer import File, Folder, WriteOutputs
 from kuntur.system.home import sync_directory
-from kuntur.transfer.stream import TEMPORARY_PREFIX, FileError, blaming
+from kuntur.transfer.stream import FileError, blaming, temporary_name
 
 
 def check_directory(directory: bytes) -> None:
     """Raises FileError unless files could be made here, once any missing directories have been."""
     existing = directory
-    while not os.path.lexists(existing) and existing != b"/":
-        existing = os.path.dirname(existing)
+    with blaming(directory):
+        while _kind(existing) is None and existing != os.path.dirname(existing):
+            existing = os.path.dirname(existing)
     if not os.path.isdir(existing):
         raise FileError("write to", directory, errno.ENOTDIR)
     if not os.access(existing, os.W_OK | os.X_OK):
@@ -37,7 +37,7 @@ class Temporaries:
         chosen, _, below = item.name.partition(b"\0")
         with blaming(os.path.join(chosen, below)):
             if chosen != b"/dev/null":
-                self._make_directory(chosen, below.split(b"/") if below else [])
+                self._make_directory(chosen, below.split(b"/") if below else [], item.mode & 0o777 | 0o700)
 
     @contextmanager
     def file(self, item: File) -> Iterator[BinaryIO]:
@@ -52,6 +52,8 @@ class Temporaries:
                 with open(target, "wb") as device:
                     yield device
                 return
+            if kind not in (None, stat.S_IFREG, stat.S_IFLNK):
+                raise FileError("write", target, errno.EINVAL, "it is not a regular file")
             temporary = self._temporary_for(target)
             with suppress(FileNotFoundError):
                 os.unlink(temporary)
@@ -70,28 +72,31 @@ class Temporaries:
         *folders, name = below.split(b"/")
         return os.path.join(self._make_directory(chosen, folders), name)
 
-    def _make_directory(self, chosen: bytes, folders: list[bytes]) -> bytes:
-        """Links are followed in the path that the user chose, but not in what a worker names below it."""
+    def _make_directory(self, chosen: bytes, folders: list[bytes], mode: int = 0o777) -> bytes:
+        """Links are followed in the path that the user chose, but not in what a worker names below it.
+
+        `mode` is for the last directory, if it is new.
+        """
         path = chosen.rstrip(b"/") or b"/"
         if not os.path.isdir(path):
             self._make_directory(os.path.dirname(path), [])
-            self._make_one(path)
-        for folder in folders:
+            self._make_one(path, 0o777 if folders else mode)
+        for depth, folder in enumerate(folders, 1):
             path = os.path.join(path, folder)
-            self._make_one(path)
-            if _kind(path) != stat.S_IFDIR:
-                raise FileError("write to", path, errno.ENOTDIR, "a link or a file is in the way")
+            self._make_one(path, mode if depth == len(folders) else 0o777)
         return path
 
-    def _make_one(self, path: bytes) -> None:
-        with suppress(FileExistsError):
-            os.mkdir(path)
+    def _make_one(self, path: bytes, mode: int) -> None:
+        try:
+            os.mkdir(path, mode)
             self._changed_directories.add(os.path.dirname(path))
+        except FileExistsError:
+            if _kind(path) != stat.S_IFDIR:
+                raise FileError("write to", path, errno.ENOTDIR, "a link or a file is in the way") from None
 
     def _temporary_for(self, target: bytes) -> bytes:
         directory = os.path.dirname(target)
-        tag = hashlib.sha256(self._call.salt.encode() + target).hexdigest()[:16]
-        temporary = os.path.join(directory, b"%s%d-%s" % (TEMPORARY_PREFIX, self._call.run, tag.encode()))
+        temporary = os.path.join(directory, temporary_name(self._call.run, self._call.salt.encode() + target))
         self._renames[target] = Rename(temporary, target)
         self._changed_directories.add(directory)
         return temporary
@@ -110,7 +115,9 @@ def publish(renames: list[Rename]) -> None:
             try:
                 os.replace(rename.temporary, rename.target)
             except FileNotFoundError:
-                os.lstat(rename.target)  # An earlier try has renamed it, unless somebody deleted it.
+                # An earlier try has renamed it, unless that one failed or somebody deleted it.
+                if stat.S_ISDIR(os.lstat(rename.target).st_mode):
+                    raise OSError(errno.EISDIR, "") from None
     _sync_directories({os.path.dirname(rename.target) for rename in renames})
 
 

@@ -3,6 +3,7 @@
 import errno
 import hashlib
 import os
+import re
 import stat
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -14,9 +15,9 @@ from kuntur.protocol.link import Hold
 from kuntur.protocol.transfer import CHUNK_BYTES, Chunk, Done, Failed, File, FileEnd, Folder, Item
 from kuntur.system.wire import Broken, Wire
 
-TEMPORARY_PREFIX = b".kuntur-"
 DEPTH_MAX = 200
 ITEMS: msgpack.Decoder[Item] = msgpack.Decoder(Item)
+_TEMPORARY = re.compile(rb"\.kuntur-[0-9]+-[0-9a-f]{16}")
 
 
 class FileError(Exception):
@@ -45,6 +46,11 @@ def blaming(path: bytes) -> Iterator[None]:
         raise FileError("write", path, errno.EINVAL) from None
 
 
+def temporary_name(run: int, seed: bytes) -> bytes:
+    """For an output on its way in. `read_tree` leaves such files out."""
+    return b".kuntur-%d-%s" % (run, hashlib.sha256(seed).hexdigest()[:16].encode())
+
+
 def read_tree(source: bytes, name: bytes, *, executable: bool = False) -> Iterator[Item]:
     """A file, or a directory with all below it. Links are followed, so that their content arrives."""
     return _read(source, name, 0o111 if executable else 0, ())
@@ -60,7 +66,7 @@ def _read(source: bytes, name: bytes, more_mode: int, above: tuple[tuple[int, in
             if name:
                 yield Folder(name, status.st_mode & 0o777)
             for child in sorted(os.listdir(source)):
-                if not child.startswith(TEMPORARY_PREFIX):
+                if not _TEMPORARY.fullmatch(child):
                     yield from _read(
                         os.path.join(source, child), os.path.join(name, child), 0, (*above, here)
                     )
