@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
-from kuntur.classad.engine import Expr, parse, references, value_text
+from kuntur.classad.engine import Expr, ExpressionError, parse, references, value_text
 from kuntur.protocol.jobs import ABSENT, Ad, Column, JobBlock, Status
 from kuntur.protocol.records import ClusterRecord, Phase, Run, Span
 
@@ -19,6 +19,14 @@ PLAIN_LITERAL = re.compile(r'0|[1-9][0-9]{0,17}|"[^"\\\x00-\x1f]{0,4096}"|true|f
 
 def _layer(*attributes: Ad | dict[str, Column]) -> Layer:
     return {name.lower(): (name, value) for part in attributes for name, value in part.items()}
+
+
+def _parse(text: str) -> Expr:
+    """Admission tries a column with one job's number. With another's, the text may not parse."""
+    try:
+        return parse(text)
+    except ExpressionError:
+        return parse("error")
 
 
 class Cluster:
@@ -68,7 +76,7 @@ class Job:
             if value is not None or key not in _SUBMITTED_AT_FIRST:
                 return value
         text = self._submitted(key)
-        return parse(text) if text else None
+        return _parse(text) if text else None
 
     def text(self, key: str) -> str:
         """The attribute's expression, or ABSENT."""
@@ -92,8 +100,10 @@ class Job:
 
     def varies(self, key: str) -> bool:
         """Whether the attribute's own text can differ within the span."""
+        if key in _KEPT and key not in _SUBMITTED_AT_FIRST:
+            return key in _NUMBERED
         found = self._layer.get(key)
-        return key in _NUMBERED or (found is not None and not isinstance(found[1], str))
+        return found is not None and not isinstance(found[1], str)
 
     def spelling(self, key: str) -> str:
         found = _KEPT.get(key) or self._layer.get(key) or self.cluster.layer.get(key)
@@ -116,18 +126,19 @@ class Job:
     def referred_to(self, text: str) -> Iterable[str]:
         if PLAIN_LITERAL.fullmatch(text):
             return ()
-        found = references(parse(text))
+        found = references(_parse(text))
         return self.keys() if found.dynamic else found.my | found.bare
 
     def ad(self) -> Ad:
         ad = {}
-        for layer in (self.cluster.layer, self._layer):
-            for key, (name, value) in layer.items():
-                if key not in _KEPT or key in _SUBMITTED_AT_FIRST:
-                    ad[name] = value if isinstance(value, str) else self.block.cell(value, self.proc)
-        for name, read in _KEPT.values():
+        for key, (name, value) in (self.cluster.layer | self._layer).items():
+            if key not in _KEPT:
+                ad[name] = value if isinstance(value, str) else self.block.cell(value, self.proc)
+        for key, (name, read) in _KEPT.items():
             if (kept := read(self)) is not None:
                 ad[name] = kept.text if isinstance(kept, Expr) else value_text(kept)
+            elif key in _SUBMITTED_AT_FIRST:
+                ad[name] = self._submitted(key)
         return {name: text for name, text in ad.items() if text != ABSENT}
 
 

@@ -5,11 +5,12 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
+from msgspec import Struct
 from sortedcontainers import SortedList
 
 from kuntur.classad.engine import TextScope, evaluate_attribute, is_true, parse, references
 from kuntur.core import values
-from kuntur.core.job import Job
+from kuntur.core.job import PLAIN_LITERAL, Job
 from kuntur.core.machine import Machine, Offer
 from kuntur.core.queue import Queue
 from kuntur.protocol.jobs import ABSENT, Status
@@ -19,25 +20,38 @@ from kuntur.protocol.records import Span
 REQUESTS = ("requestcpus", "requestmemory", "requestdisk")
 ALWAYS_SIGNIFICANT = frozenset({"requirements", "jobprio", "owner", *REQUESTS})
 REFUSALS_KEPT = 50_000
+STALE_JOBS_KEPT = 1000
 
 Signature = tuple[tuple[str, str], ...]
 Place = tuple[int, int, int, int]
 
 
 class Group:
-    """`waiting` is a heap of (cluster, next proc, tie-break, index of that proc, procs).
+    """`waiting` is a heap of (cluster, next proc, the entry's number, index of that proc).
 
     Nothing is taken out of it when a job is held or removed: jobs are checked as they come up.
+    `least` is what can be told of the request without evaluating anything.
     """
+
+    __slots__ = ("_ad", "least", "number", "owner", "place", "priority", "signature", "waiting")
 
     def __init__(self, number: int, signature: Signature, owner: str) -> None:
         self.number = number
         self.signature = signature
         self.owner = owner
-        self.ad = TextScope({key: text for key, text in signature if text != ABSENT})
-        self.priority = values.whole(self.ad, "jobprio") or 0
-        self.waiting: list[tuple[int, int, int, int, Sequence[int]]] = []
+        self._ad: TextScope | None = None
+        texts = dict(signature)
+        self.least = Resources(*[_plain_number(texts[key]) or 1 for key in REQUESTS])
+        priority = _plain_number(texts["jobprio"])
+        self.priority = (values.whole(self.ad, "jobprio") or 0) if priority is None else priority
+        self.waiting: list[Place] = []
         self.place: Place | None = None
+
+    @property
+    def ad(self) -> TextScope:
+        if self._ad is None:
+            self._ad = TextScope({key: text for key, text in self.signature if text != ABSENT})
+        return self._ad
 
     def request(self, offer: Offer, wall: float) -> Resources:
         cpus, memory, disk = (max(1, values.whole(self.ad, key, offer, wall) or 1) for key in REQUESTS)
@@ -59,76 +73,116 @@ class Group:
         return None
 
 
+def _plain_number(text: str) -> int | None:
+    return int(text) if text.isdigit() and PLAIN_LITERAL.fullmatch(text) else None
+
+
+class Entry(Struct, frozen=True):
+    """Jobs of one span that joined a group together, after `absences` runs and holds.
+
+    A job that becomes idle again has had one more of these, and gets a new entry, perhaps in another group.
+    """
+
+    group: Group
+    procs: Sequence[int]
+    absences: int
+
+    def stands_for(self, span: Span) -> bool:
+        return span.status is Status.IDLE and span.runs + span.holds == self.absences
+
+
 class Matchmaker:
+    """`suitable` keeps, for analysis, whether any of the machines `judged` could run a group's jobs."""
+
     def __init__(self, queue: Queue) -> None:
         self._queue = queue
         self._significant = ALWAYS_SIGNIFICANT
+        self._all_are_significant = False
         self._serial = 0
         self._by_signature: dict[Signature, Group] = {}
         self._groups: dict[int, Group] = {}
+        self._entries: dict[int, dict[int, Entry]] = {}
+        self._jobs_entered = 0
         self._lines: dict[str, SortedList[Place]] = {}
-        self._fresh: set[int] = set()
+        self._fresh: dict[Group, None] = {}
         self._stirred: dict[Machine, None] = {}
-        self._refusals: dict[tuple[Machine, Resources], set[int]] = {}
+        self._refusals: dict[Machine, dict[Resources, set[int]]] = {}
         self._refusal_count = 0
+        self.judged: list[Machine] = []
+        self.suitable: dict[int, bool] = {}
         self.cpus_in_use: Counter[str] = Counter()
 
     def groups(self) -> Iterable[Group]:
         return self._groups.values()
 
+    def entries(self, cluster: int) -> Iterable[Entry]:
+        return self._entries.get(cluster, {}).values()
+
     def enqueue(self, span: Span) -> None:
+        """Call it once, each time that jobs become idle."""
         job = self._queue.job(span)
+        if job.run:
+            return  # Released while its run is still being stopped. The eviction brings it back here.
+        entries = self._entries.setdefault(span.cluster, {})
+        self._jobs_entered += span.count
         for signature, procs in self.partition(job, range(span.start, span.stop)).items():
             self._serial += 1
             if (group := self._by_signature.get(signature)) is None:
                 group = Group(self._serial, signature, job.cluster.owner)
                 self._by_signature[signature] = self._groups[group.number] = group
-            heapq.heappush(group.waiting, (span.cluster, procs[0], self._serial, 0, procs))
-            self._fresh.add(group.number)
+            entries[self._serial] = Entry(group, procs, span.runs + span.holds)
+            heapq.heappush(group.waiting, (span.cluster, procs[0], self._serial, 0))
+            self._fresh[group] = None
             self._line_up(group)
 
-    def _signature(self, job: Job) -> tuple[Signature, list[str]]:
-        signature = tuple(sorted(job.closure(self._significant).items()))
-        return signature, [key for key, _ in signature if job.varies(key)]
+    def _signature(self, job: Job) -> Signature:
+        keys = self._significant | job.keys() if self._all_are_significant else self._significant
+        return tuple(sorted(job.closure(keys).items()))
 
     def partition(self, job: Job, procs: range) -> dict[Signature, Sequence[int]]:
         """Sorts some of a span's jobs by what matching can see of them."""
         job.proc = procs[0]
-        signature, varying = self._signature(job)
+        first = self._signature(job)
+        varying = {index: key for index, (key, _) in enumerate(first) if job.varies(key)}
         if not varying:
-            return {signature: procs}
+            return {first: procs}
+        # Jobs whose own values refer to the same attributes as the first job's differ only in those values.
+        referred = [job.referred_to(first[index][1]) for index in varying]
         parts: defaultdict[Signature, list[int]] = defaultdict(list)
         known: dict[tuple[str, ...], list[int]] = {}
+        pairs = list(first)
         for job.proc in procs:
-            cells = tuple(map(job.text, varying))
+            cells = tuple(map(job.text, varying.values()))
             if (part := known.get(cells)) is None:
-                signature, also_varying = self._signature(job)
-                part = parts[signature]
-                if also_varying == varying:
-                    known[cells] = part
+                if list(map(job.referred_to, cells)) == referred:
+                    for (index, key), cell in zip(varying.items(), cells, strict=True):
+                        pairs[index] = (key, cell)
+                    part = known[cells] = parts[tuple(pairs)]
+                else:
+                    part = parts[self._signature(job)]
             part.append(job.proc)
         return dict(parts)
 
     def welcome(self, machine: Machine) -> None:
         """Takes in a new ad. If it looks at job attributes that no machine did, groups are formed anew."""
-        asked_for: set[str] = set()
-        pending, seen = ["requirements"], set()
-        while pending:
-            key = pending.pop()
-            if key not in seen and (text := _text_of(machine, key)) is not None:
-                seen.add(key)
-                found = references(parse(text))
-                asked_for |= found.target | {name for name in found.bare if not _text_of(machine, name)}
-                pending.extend(found.my | found.bare)
-        self.forget_refusals()
+        own = {*map(str.lower, machine.ad), *Resources.__struct_fields__}
+        # A job's requirements can lead to any of the machine's expressions, not only to START.
+        found = [references(parse(text)) for text in machine.ad.values() if not PLAIN_LITERAL.fullmatch(text)]
+        asked_for = {name for each in found for name in each.target | (each.bare - own)}
+        asks_for_all = any(each.dynamic for each in found)
+        self._refusals.pop(machine, None)
+        self.suitable.clear()
         self.stir(machine)
-        if not asked_for <= self._significant:
+        if not asked_for <= self._significant or (asks_for_all and not self._all_are_significant):
             self._significant |= asked_for
+            self._all_are_significant |= asks_for_all
             self.regroup()
 
     def regroup(self) -> None:
-        for index in (self._by_signature, self._groups, self._lines, self._fresh):
+        for index in (self._by_signature, self._groups, self._entries, self._lines, self._fresh):
             index.clear()
+        self._jobs_entered = 0
+        self.forget_refusals()
         for span in self._queue.spans():
             if span.status is Status.IDLE:
                 self.enqueue(span)
@@ -140,64 +194,70 @@ class Matchmaker:
     def forget_refusals(self) -> None:
         self._refusals.clear()
         self._refusal_count = 0
+        self.suitable.clear()
 
     def matches(self, machines: Iterable[Machine], wall: float) -> Iterator[tuple[Span, Machine, Resources]]:
         """Each job must be started before the next one is asked for."""
+        # Held and removed jobs that fit no machine never come up, and would stay for ever.
+        if self._jobs_entered > 2 * self._queue.totals[Status.IDLE] + STALE_JOBS_KEPT:
+            self.regroup()
         stirred, self._stirred = self._stirred, {}
-        fresh, self._fresh = self._fresh, set()
+        fresh, self._fresh = self._fresh, {}
         for machine in machines if fresh else stirred:
             # A machine on which nothing has changed has already turned down the older groups.
-            candidates = None if machine in stirred else fresh
-            while machine.is_open and (match := self._next_for(machine, candidates, wall)):
-                yield match[0], machine, match[1]
+            if machine.is_open and (machine in stirred or self._first_fit(machine, fresh, wall)):
+                while machine.is_open and (match := self._next_for(machine, wall)):
+                    yield match[0], machine, match[1]
 
-    def _next_for(
-        self, machine: Machine, candidates: set[int] | None, wall: float
-    ) -> tuple[Span, Resources] | None:
-        offer = Offer(machine, machine.free)
-        while found := self._first_fit(machine, offer, candidates, wall):
-            group, request = found
-            span = self._take(group)
-            self._line_up(group)
-            if span:
-                return span, request
+    def _next_for(self, machine: Machine, wall: float) -> tuple[Span, Resources] | None:
+        """The owner with the fewest CPUs goes first, and each owner's jobs by priority, then by age."""
+        for owner in sorted(self._lines, key=self.cpus_in_use.__getitem__):
+            line, reached = self._lines[owner], None
+            while found := self._first_fit(machine, (self._groups[p[3]] for p in line.irange(reached)), wall):
+                group, request = found
+                reached = group.place
+                span = self._take(group)
+                self._line_up(group)
+                if span:
+                    return span, request
         return None
 
     def _first_fit(
-        self, machine: Machine, offer: Offer, candidates: set[int] | None, wall: float
+        self, machine: Machine, groups: Iterable[Group], wall: float
     ) -> tuple[Group, Resources] | None:
-        """The owner with the fewest CPUs goes first, and each owner's jobs by priority, then by age."""
         if self._refusal_count > REFUSALS_KEPT + 8 * len(self._groups):
             self.forget_refusals()
-        refused = self._refusals.get((machine, offer.size), ())
-        for owner in sorted(self._lines, key=self.cpus_in_use.__getitem__):
-            for *_, number in self._lines[owner]:
-                if number not in refused and (candidates is None or number in candidates):
-                    if request := self._groups[number].fit(offer, wall):
-                        return self._groups[number], request
-                    self._refusals.setdefault((machine, offer.size), set()).add(number)
-                    self._refusal_count += 1
+        offer = Offer(machine, machine.free)
+        refused = self._refusals.get(machine, {}).get(offer.size, ())
+        for group in groups:
+            if offer.size.covers(group.least) and group.waiting and group.number not in refused:
+                if request := group.fit(offer, wall):
+                    return group, request
+                self._refusals.setdefault(machine, {}).setdefault(offer.size, set()).add(group.number)
+                self._refusal_count += 1
         return None
 
     def _take(self, group: Group) -> Span | None:
         """The group's first job if it can start. Otherwise passes over it and its like."""
-        cluster, proc, tie_break, index, procs = heapq.heappop(group.waiting)
+        cluster, proc, number, index = heapq.heappop(group.waiting)
+        entry = self._entries[cluster][number]
         span = self._queue.at_or_after(cluster, proc)
         taken = None
         if span is None or span.cluster != cluster:
-            index = len(procs)
+            following = len(entry.procs)
         elif span.start > proc:
-            index = bisect_left(procs, span.start, index)
-        elif span.status is not Status.IDLE or (cluster, proc) in self._queue.current_runs:
-            index = bisect_left(procs, span.stop, index)
+            following = bisect_left(entry.procs, span.start, index)
+        elif not entry.stands_for(span):
+            following = bisect_left(entry.procs, span.stop, index)
         else:
-            taken = self._queue.isolate(cluster, proc, proc + 1)
-            index += 1
-            # The entry may date from before the job's last run, which can have changed its needs.
-            if taken.runs + taken.holds and self._signature(self._queue.job(taken))[0] != group.signature:
-                taken = None
-        if index < len(procs):
-            heapq.heappush(group.waiting, (cluster, procs[index], tie_break, index, procs))
+            taken, following = self._queue.isolate(cluster, proc, proc + 1), index + 1
+        self._jobs_entered -= following - index
+        if following < len(entry.procs):
+            heapq.heappush(group.waiting, (cluster, entry.procs[following], number, following))
+        else:
+            del self._entries[cluster][number]
+            if not self._entries[cluster]:
+                del self._entries[cluster]
         return taken
 
     def _line_up(self, group: Group) -> None:
@@ -212,18 +272,3 @@ class Matchmaker:
             del self._by_signature[group.signature], self._groups[group.number]
             if not line:
                 del self._lines[group.owner]
-
-    def idle_jobs(self, group: Group, clusters: set[int]) -> Iterator[tuple[int, Sequence[int]]]:
-        """The group's jobs in these clusters that are still idle. A job may come more than once."""
-        for cluster, _, _, index, procs in group.waiting:
-            while cluster in clusters and index < len(procs):
-                span = self._queue.at_or_after(cluster, procs[index])
-                if span is None or span.cluster != cluster:
-                    break
-                first, index = bisect_left(procs, span.start, index), bisect_left(procs, span.stop, index)
-                if span.status is Status.IDLE and first < index:
-                    yield cluster, procs[first:index]
-
-
-def _text_of(machine: Machine, key: str) -> str | None:
-    return next((text for name, text in machine.ad.items() if name.lower() == key), None)

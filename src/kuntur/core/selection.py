@@ -1,6 +1,8 @@
 """Finds the jobs that a request names, a bounded piece at a time, and cuts their ads to size."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
+from operator import itemgetter
 
 from kuntur.classad.engine import Expr, evaluate, is_true, parse
 from kuntur.core.job import Job
@@ -10,6 +12,8 @@ from kuntur.protocol.jobs import ABSENT, Ad, JobRows
 
 # The most jobs that are looked at one by one before the caller gets a chance to do other work.
 PIECE_JOBS = 2000
+# Fewer if the expression is long: this bounds their number times its length.
+PIECE_CHARACTERS = 100_000
 ALL_PROCS = (1 << PROC_BITS) - 1
 
 Ranges = list[tuple[int, int]]
@@ -36,27 +40,34 @@ class Selector:
 
     def pick(self, job: Job, start: int, stop: int) -> tuple[Ranges, int]:
         """The matching jobs from `start` on, and the proc before which the search paused."""
-        if job.cluster.owner in self._owners or not (self._owners or self._named):
-            named = [(start, stop)]
-        else:
-            clipped = ((max(a, start), min(b, stop)) for a, b in self._named.get(job.cluster.id, ()))
-            named = [(a, b) for a, b in clipped if a < b]
+        named = self._named_among(job, start, stop)
         if self._constraint is None or not named:
             return named, stop
-        job.proc, job.varied = named[0][0], False
-        first = self.holds(self._constraint, job)
+        return self.meeting(self._constraint, job, named, stop)
+
+    def _named_among(self, job: Job, start: int, stop: int) -> Ranges:
+        if job.cluster.owner in self._owners or not (self._owners or self._named):
+            return [(start, stop)]
+        named = self._named.get(job.cluster.id, [])
+        first, last = bisect_right(named, start, key=itemgetter(1)), bisect_left(named, (stop,))
+        return [(max(a, start), min(b, stop)) for a, b in named[first:last]]
+
+    def meeting(self, expression: Expr, job: Job, ranges: Ranges, stop: int) -> tuple[Ranges, int]:
+        """Those of some jobs before `stop` for which the expression is true, and where the search paused."""
+        job.proc, job.varied = ranges[0][0], False
+        first = self._holds(expression, job)
         if not job.varied:
-            return (named if first else []), stop
-        stop = min(stop, named[0][0] + PIECE_JOBS)
+            return (ranges if first else []), stop
+        stop = min(stop, job.proc + min(PIECE_JOBS, 1 + PIECE_CHARACTERS // len(expression.text)))
         found: Ranges = []
-        for a, b in named:
+        for a, b in ranges:
             for job.proc in range(a, min(b, stop)):
-                if self.holds(self._constraint, job):
+                if self._holds(expression, job):
                     begin = found.pop()[0] if found and found[-1][1] == job.proc else job.proc
                     found.append((begin, job.proc + 1))
         return found, stop
 
-    def holds(self, expression: Expr, job: Job) -> bool:
+    def _holds(self, expression: Expr, job: Job) -> bool:
         return is_true(evaluate(expression, job, now=self._wall))
 
 

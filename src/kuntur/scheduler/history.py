@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from kuntur.classad.engine import Expr
 from kuntur.core.job import Cluster, Job
-from kuntur.core.selection import PIECE_JOBS, Ranges, Selector
+from kuntur.core.selection import Ranges, Selector
 from kuntur.store.sqlite import Store
 
 T = TypeVar("T")
@@ -57,12 +57,11 @@ def _pieces(job: Job, selector: Selector, until: Expr | None) -> Iterator[tuple[
     """The jobs of one span left the queue together, and come in the order of their procs."""
     start, stop = job.span.start, job.span.stop
     while start < stop:
-        end, is_last = stop, False
-        if until:
-            end = min(stop, start + PIECE_JOBS)
-            for job.proc in range(start, end):
-                if selector.holds(until, job):
-                    end, is_last = job.proc, True
-                    break
-        ranges, start = selector.pick(job, start, end)
-        yield ranges, is_last
+        final, end = selector.meeting(until, job, [(start, stop)], stop) if until else ([], stop)
+        end = final[0][0] if final else end
+        while start < end:
+            ranges, start = selector.pick(job, start, end)
+            yield ranges, False
+        if final:
+            yield [], True
+            return

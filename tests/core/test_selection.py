@@ -1,0 +1,47 @@
+import asyncio
+
+import pytest
+
+from kuntur.classad.engine import evaluate, parse
+from kuntur.core import selection
+from kuntur.protocol.api import Selection
+from kuntur.scheduler.history import History
+from tests.core.bench import ids
+
+
+@pytest.fixture
+def evaluations(monkeypatch):
+    calls = []
+    monkeypatch.setattr(selection, "evaluate", lambda *args, now: calls.append(1) or evaluate(*args, now=now))
+    return calls
+
+
+def past(bench, chosen, until):
+    async def search():
+        found = History(bench.store, "pool").walk(selection.Selector(chosen, 0), parse(until), False)
+        return [(job.cluster.id, *procs) async for job, ranges in found for procs in ranges]
+
+    return asyncio.run(search())
+
+
+def test_what_does_not_vary_in_a_span_is_evaluated_once(bench, evaluations):
+    bench.submit(100_000, JobStatus=["1"], Args=['"a"', '"b"'])
+    assert bench.act("remove", Selection(constraint="JobStatus == 1")).done == 100_000
+    assert past(bench, ids("1"), "CompletionDate > 0") == [(1, 0, 100_000)]
+    assert len(evaluations) == 2
+
+
+def test_history_stops_before_the_first_job_that_meets_until(bench, monkeypatch):
+    monkeypatch.setattr(selection, "PIECE_JOBS", 3)
+    for _ in range(3):
+        bench.act("remove", ids(str(bench.submit(10))))
+    chosen = Selection(constraint="ProcId % 7 == 0 || ProcId == 4")
+    expected = [(3, 0, 1), (3, 4, 5), (3, 7, 8), (2, 0, 1), (2, 4, 5)]
+    assert past(bench, chosen, "ClusterId == 2 && ProcId == 7") == expected
+    assert past(bench, chosen, "ClusterId == 2") == expected[:3]
+
+
+def test_a_long_constraint_pauses_after_few_jobs(bench, evaluations):
+    bench.submit(5000)
+    next(bench.found(Selection(constraint=" || ".join(f"ProcId == {3 * n}" for n in range(900)))))
+    assert len(evaluations) < 20
