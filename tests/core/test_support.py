@@ -1,0 +1,112 @@
+"""Whatever a submit file can ask for is acted on, warned about, or known here to change nothing."""
+
+import ast
+import re
+from pathlib import Path
+
+import pytest
+
+import kuntur
+from kuntur.core import admission
+from kuntur.core.support import NOT_ACTED_ON, check_support
+from kuntur.language.submit.commands import COMMANDS
+from kuntur.protocol.api import Submit
+from tests.language.submitting import echo
+
+SOURCE = Path(kuntur.__file__).parent
+HARMLESS = {
+    "labels and counters, which are only read": """CommittedSuspensionTime CondorVersion DAGManJobId
+        DAGNodeName ExecutableSize JobBatchId JobBatchName JobDescription JobSetName JobSubmitFile
+        LastSuspensionTime MyType NumCkpts NumRestarts NumSystemHolds ProjectName TargetType TotalSuspensions
+        TransferInputSizeMB""",
+    "they act through Requirements": """CUDAVersion GPUsMaxCapability GPUsMinCapability GPUsMinMemory
+        GPUsMinRuntime RequireGPUs""",
+    "they qualify something that is warned about or refused": """AcctGroup AcctGroupUser AWSRegion
+        ContainerImage ContainerImageFullPath ContainerImageSource ContainerIsCommon ContainerServiceNames
+        ContainerTargetDir DeferralPrepTime DeferralWindow DelegateJobGSICredentialsLifetime DockerImage
+        DockerNetworkType DockerOverrideEntrypoint DockerPullPolicy DockerSendCredentials EC2SecretAccessKey
+        EmailAttributes JobMachineAttrsHistoryLength JobMaxRetries JobRequiresSandbox JobStarterDebug
+        JobSuccessExitCode MaxHosts MinHosts NoopJobExitCode NoopJobExitSignal NotifyUser OnExitHoldReason
+        OnExitHoldSubCode PeriodicHoldReason PeriodicHoldSubCode TransferContainer WantDockerImage
+        WantFTOnCheckpoint WantSandboxImage WantSIF""",
+    "no job is preempted, and a freed slot takes its next job at once": """KeepClaimIdle MaxJobRetirementTime
+        WantGracefulRemoval""",
+    "the connection decides what is encrypted": """DontEncryptInputFiles DontEncryptOutputFiles
+        EncryptInputFiles EncryptOutputFiles""",
+    "a single-user pool runs every job as its owner": "RunAsOwner",
+    "it concerns only Windows": "LoadProfile",
+    "check_support refuses other values": "JobUniverse",
+    "they look like job attributes and are not": "GlobalMemoryMb KiB MaxSupportedVersion MiB SandboxImage",
+}
+
+
+def strings_in(*patterns):
+    files = [path for pattern in patterns for path in SOURCE.glob(pattern) if path.name != "support.py"]
+    nodes = (node for path in files for node in ast.walk(ast.parse(path.read_text())))
+    return {node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)}
+
+
+@pytest.fixture(scope="module")
+def produced():
+    spellings = {word for command in COMMANDS.values() for word in command.also.split()}
+    names = {command.attribute for command in COMMANDS.values() if command.attribute}
+    written = strings_in("language/submit/*.py") - spellings
+    names |= {text for text in written if re.fullmatch(r"[A-Z]+[a-z]+[A-Z][A-Za-z0-9]*", text)}
+    return {name.lower() for name in names}
+
+
+def test_no_attribute_is_ignored_in_silence(produced):
+    read = strings_in("core/*.py", "courier/*.py", "scheduler/*.py", "worker/**/*.py")
+    harmless = " ".join(HARMLESS.values()).lower().split()
+    assert {key for key in produced.difference(read, harmless) if not check_support([(key, ["7"])])} == set()
+
+
+def test_the_warnings_are_spelt_as_the_language_spells_them(produced):
+    assert NOT_ACTED_ON.keys() - produced == {"transferinputremaps"}
+
+
+def warnings(directory, lines):
+    return admission.warnings(Submit("key", echo(directory, lines).clusters))
+
+
+def test_a_plain_submit_file_gets_no_warning(tmp_path):
+    lines = """
+        universe = vanilla
+        arguments = $(Process)
+        output = out.$(Process)
+        error = err
+        log = job.log
+        getenv = true
+        request_cpus = 2
+        request_memory = 1 GB
+        request_disk = 1 GB
+        request_gpus = 0
+        should_transfer_files = YES
+        when_to_transfer_output = ON_EXIT
+        notification = never
+        nice_user = false
+        stream_output = false
+        queue 3"""
+    assert warnings(tmp_path, lines) == warnings(tmp_path, "") == []
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "retry_request_memory = 2 GB",
+        "retry_request_disk = 9 GB",
+        "max_retries = 3",
+        "nice_user = true",
+        "accounting_group_user = ana",
+        "coresize = 0",
+        "max_transfer_output_mb = 10",
+        "request_gpus = 1",
+        "request_licences = 2",
+        "docker_image = debian",
+        "stream_output = true\noutput = out",
+        "periodic_remove = $(rule)\nqueue rule in (false, true)",
+    ],
+)
+def test_a_command_that_is_not_acted_on_is_named_once(tmp_path, line):
+    (warning,) = warnings(tmp_path, line)
+    assert line.split()[0] in warning
