@@ -37,7 +37,7 @@ _WORDING: Mapping[Action, _Wording] = {
 }
 # What is true of a job once the action has changed it.
 _GOALS: Mapping[Action, str] = {
-    "remove": "JobStatus == 3",
+    "remove": "JobStatus == 3 || RemoveReason =!= undefined",
     "hold": "JobStatus == 5",
     "release": "JobStatus != 5",
 }

@@ -57,6 +57,24 @@ def claimed_table(slots: Sequence[Record]) -> Iterator[str]:
     return _spaced(table(headings, rows))
 
 
+def master_table(masters: Sequence[Record], now: float) -> Iterator[str]:
+    headings = [
+        *(Heading("Name", 18), Heading("Version"), Heading("Cpus", right=True)),
+        *(Heading("Memory", right=True), Heading("Uptime", right=True)),
+    ]
+    rows = [
+        [
+            master.string("Name"),
+            "".join(master.string("CondorVersion").split()[1:2]),
+            str(master.integer("TotalCpus")),
+            f"{master.number('TotalMemory') / 1024:.1f} GB",
+            duration((master.number("MyCurrentTime") or now) - master.number("DaemonStartTime")),
+        ]
+        for master in masters
+    ]
+    return _spaced(table(headings, rows))
+
+
 def compact_table(machines: Sequence[tuple[Record, Sequence[Record]]]) -> Iterator[str]:
     """`machines` pairs each partitionable slot with the dynamic slots carved from it."""
     numbers = ("Slots", "Cpus", "Gpus", " TotalGb", "FreCpu", " FreeGb ", "CpuLoad")

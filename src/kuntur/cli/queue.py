@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from kuntur.cli import batches, job_columns, listing, selecting, tables
+from kuntur.cli import analysis, batches, job_columns, listing, selecting, tables
 from kuntur.cli.flags import Arguments, Flag, Syntax
 from kuntur.cli.records import Record, job_records, tally
 from kuntur.cli.terminal import advise, printable, write
@@ -26,6 +26,8 @@ SYNTAX = Syntax(
         Flag("ho[ld] he[ld]", "", "Show the held jobs, and why they are held"),
         Flag("r[un]", "", "Show the running jobs, and where they run"),
         Flag("idl[e]", "", "Show the idle jobs, and what they ask for"),
+        Flag("an[alyze] an[alyse]", "", "Say why jobs are not running"),
+        Flag("be[tter-analyze] be[tter-analyse]", "", "The same, with the machines that meet each condition"),
         Flag("tot[als]", "", "Show only the totals"),
         Flag("al[lusers] all-[users]", "", "Show everyone's jobs"),
         Flag("s[ubmitter]", "USER", "Show this user's jobs"),
@@ -39,10 +41,11 @@ SYNTAX = Syntax(
     ],
     examples=[
         "kuntur q -hold                              # why are my jobs held?",
+        "kuntur q 12.0 -better-analyze               # why is this job idle?",
         "kuntur q 12 -af:j JobStatus RemoteHost      # chosen attributes of cluster 12",
         "kuntur q -constraint 'RequestMemory > 4096' -nobatch",
     ],
-    unsupported="an[alyze] an[alyse] be[tter-analyze] be[tter-analyse] rev[erse-analyze] unmat[chable] da[g] "
+    unsupported="rev[erse-analyze] unmat[chable] da[g] "
     "io cp[utime] cur[rentrun] cum[ulative-time] gr[id] au[tocluster] fact[ory] jo[bads] u[serlog] "
     "pr[int-format] ad[dress] sched[d-constraint] hold-c[odes] aaf deb[ug] v[ersion]",
 )
@@ -72,6 +75,9 @@ def main(argv: list[str]) -> int:
     query, for_scripts = _query(arguments), listing.requested(arguments)
     if for_scripts and arguments.has("totals"):
         raise SYNTAX.error("-totals prints no jobs, so it cannot be given a way to print them.")
+    analyzing = arguments.last("analyze", "better-analyze")
+    if analyzing and (for_scripts or arguments.has("totals")):
+        raise SYNTAX.error(f"-{analyzing} prints a report of its own, so it cannot be given another form.")
     pool = selecting.chosen_pool(arguments)
     info = cache(pool.info)
     names_whose = query.selection.ids or query.selection.owners or arguments.has("allusers")
@@ -79,6 +85,10 @@ def main(argv: list[str]) -> int:
     if own_only:
         query = replace(query, selection=replace(query.selection, owners=[info().user]))
 
+    if analyzing:
+        write([_banner(info(), arguments.value("submitter"))])
+        analysis.explain(pool, query, in_detail=analyzing == "better-analyze")
+        return 0
     if for_scripts:
         write(for_scripts.render(job_records(pool.jobs(replace(query, projection=for_scripts.projection)))))
         return 0

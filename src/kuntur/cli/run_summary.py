@@ -62,7 +62,7 @@ _KINDS: Mapping[str, _Kind] = {
         "still queued",
         "{be} still queued",
         "q {ids} -nobatch",
-        ("To see what machines offer: kuntur status", "To give up: kuntur rm {ids}"),
+        ("To see why: kuntur q {ids} -better-analyze", "To give up: kuntur rm {ids}"),
     ),
 }
 

@@ -4,12 +4,14 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from kuntur.classad import engine
 from kuntur.cli import listing, machine_tables, selecting, tables
 from kuntur.cli.flags import Arguments, Flag, Syntax
 from kuntur.cli.records import Record
 from kuntur.cli.terminal import advise, write
 from kuntur.client.pool import Pool
 from kuntur.errors import KunturError
+from kuntur.protocol.jobs import Ad
 
 SYNTAX = Syntax(
     "status",
@@ -21,6 +23,7 @@ SYNTAX = Syntax(
         Flag("com[pact]", "", "Show a line for each machine"),
         Flag("t[otal] totals", "", "Show only the totals"),
         Flag("sl[ots] star[td]", "", "Show slots (the default)"),
+        Flag("m[aster]", "", "Show each machine's worker, under the machine's name"),
         selecting.CONSTRAINT,
         Flag("li[mit]", "N", "Show at most N slots"),
         *listing.FLAGS,
@@ -31,7 +34,7 @@ SYNTAX = Syntax(
         "kuntur status -compact",
         "kuntur status -avail -af:h Machine Cpus Memory    # what is free?",
     ],
-    unsupported="sc[hedd] subm[itters] m[aster] col[lector] ne[gotiator] an[y] se[rver] stat[e] gpu[s] "
+    unsupported="sc[hedd] subm[itters] col[lector] ne[gotiator] an[y] se[rver] stat[e] gpu[s] "
     "ab[sent] of[fline] so[rt] dir[ect] targ[et] ad[s] pr[int-format] de[bug] ver[sion]",
 )
 
@@ -39,6 +42,8 @@ _AVAILABLE = 'State == "Unclaimed" && Cpus > 0 && Memory > 0'
 _CLAIMED = 'State == "Claimed"'
 _IS_MACHINE = "DynamicSlot =!= true"
 _HAS_CLAIMS = 'State == "Claimed" || NumDynamicSlots > 0'
+# A master's ad describes the machine and none of its slots.
+_MASTER_PREFIXES = ("Arch", "Condor", "Detected", "Machine", "MyAddress", "MyCurrentTime", "OpSys", "Total")
 
 
 def main(argv: list[str]) -> int:
@@ -46,13 +51,17 @@ def main(argv: list[str]) -> int:
     for_scripts = listing.requested(arguments, of_jobs=False)
     if for_scripts and arguments.has("total"):
         raise SYNTAX.error("-total prints no slots, so it cannot be given a way to print them.")
+    is_master = arguments.has("master")
+    if is_master and arguments.has("avail", "claimed", "compact", "total"):
+        raise SYNTAX.error("-master lists no slots, so it excludes -avail, -claimed, -compact and -total.")
     constraint, limit = _constraint(arguments), selecting.limit(arguments)
     width = listing.line_width(arguments, fit_terminal=False)
     pool = selecting.chosen_pool(arguments)
 
-    slots = _slots(pool, constraint)
+    fetch = _masters if is_master else _slots
+    slots = fetch(pool, constraint)
     is_compact = arguments.has("compact") and not for_scripts
-    everything = _slots(pool, None) if constraint and (arguments.operands or is_compact) else slots
+    everything = fetch(pool, None) if constraint and (arguments.operands or is_compact) else slots
     for name in arguments.operands:
         if not _named(everything, [name]):
             raise KunturError(f"The pool has no machine or slot {name!r}. `kuntur status` lists them.")
@@ -69,7 +78,9 @@ def main(argv: list[str]) -> int:
 
 def report(arguments: Arguments, slots: Sequence[Record], everything: Sequence[Record]) -> Iterator[str]:
     """The table of `slots` and its summary. `everything` holds the machines' dynamic slots too."""
-    if arguments.has("compact"):
+    if arguments.has("master"):
+        body, summary = machine_tables.master_table(slots, time.time()), iter(list[str]())
+    elif arguments.has("compact"):
         children: dict[str, list[Record]] = defaultdict(list)
         for slot in everything:
             if slot.is_true("DynamicSlot"):
@@ -100,6 +111,20 @@ def _constraint(arguments: Arguments) -> str | None:
 
 def _slots(pool: Pool, constraint: str | None) -> list[Record]:
     return sorted(map(Record.of_machine, pool.machines(constraint)), key=_host)
+
+
+def _masters(pool: Pool, constraint: str | None) -> list[Record]:
+    wanted = engine.parse(constraint or "true")
+    masters = (Record.of_machine(_master_ad(slot)) for slot in pool.machines(_IS_MACHINE))
+    return sorted((ad for ad in masters if engine.is_true(engine.evaluate(wanted, ad))), key=_host)
+
+
+def _master_ad(slot: Ad) -> Ad:
+    return {name: text for name, text in slot.items() if name.startswith(_MASTER_PREFIXES)} | {
+        "MyType": '"DaemonMaster"',
+        "Name": slot["Machine"],
+        "DaemonStartTime": slot["EnteredCurrentState"],
+    }
 
 
 def _host(slot: Record) -> str:
