@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from tests.support.network import network
 from tests.support.pools import personal_pool
 
 
@@ -34,3 +35,11 @@ def own_pool(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with personal_pool() as running:
         yield running
+
+
+@pytest.fixture
+def net(tmp_path, monkeypatch):
+    """No process yet: the test starts a server on loopback, and its workers."""
+    monkeypatch.chdir(tmp_path)
+    with network() as machines:
+        yield machines

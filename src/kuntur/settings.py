@@ -27,6 +27,9 @@ class Settings(Struct, frozen=True):
     start: str
     attributes: Ad
     log_bytes: int
+    admins: list[str]
+    network_hostname: str | None
+    first_slot_uid: int | None
     warnings: list[str]
 
 
@@ -54,6 +57,9 @@ def load_settings(home: Home, path: str | None) -> Settings:
         start=knobs.expression("START") or "true",
         attributes=knobs.attributes("STARTD_ATTRS"),
         log_bytes=knobs.number("MAX_DEFAULT_LOG", least=1000) or LOG_BYTES_DEFAULT,
+        admins=knobs.words("QUEUE_SUPER_USERS"),
+        network_hostname=knobs.text("NETWORK_HOSTNAME"),
+        first_slot_uid=knobs.number("KUNTUR_FIRST_SLOT_UID", least=1000),
         warnings=knobs.warnings(),
     )
 

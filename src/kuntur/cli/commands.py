@@ -30,4 +30,13 @@ COMMANDS: dict[str, Command] = {
     "down": Command("kuntur.cli.pool.personal:down", "Stop the personal pool"),
     "server": Command("kuntur.cli.pool.daemons:server", "Run a scheduler in the foreground"),
     "worker": Command("kuntur.cli.pool.daemons:worker", "Run a worker in the foreground"),
+    "invite": Command("kuntur.cli.pool.access:invite", "Print the string with which workers join"),
+    "token": Command("kuntur.cli.pool.access:token", "Print the string with which a remote user connects"),
+    "revoke": Command("kuntur.cli.pool.access:revoke", "Take back an invite, a token or a worker's access"),
+    "drain": Command("kuntur.cli.pool.machines:drain", "Empty a machine of jobs", in_htcondor=True),
+    "fetchlog": Command("kuntur.cli.pool.machines:fetchlog", "Print a daemon's log", in_htcondor=True),
+    "tail": Command("kuntur.cli.tail:main", "Show a running job's output", in_htcondor=True),
+    "transfer_data": Command(
+        "kuntur.cli.transfer_data:main", "Collect the outputs of spooled jobs", in_htcondor=True
+    ),
 }

@@ -36,6 +36,8 @@ SYNTAX = Syntax(
         Flag("u[nused]", "", "Do not warn of unused lines"),
         Flag("dis[able]", "", "Do not look for input files and output directories, or create the log"),
         Flag("allow-cr[lf-script]", "", "Only warn of a script with Windows line ends"),
+        Flag("s[pool]", "", "Send the input files to the pool; collect with `kuntur transfer_data`"),
+        Flag("r[emote]", "NAME", "The same as -name NAME -spool"),
         Flag("n[ame]", "NAME", "Refuse unless the pool's scheduler has this name"),
         Flag("po[ol]", "HOST", "Refuse unless the pool is on this host"),
     ],
@@ -45,7 +47,7 @@ SYNTAX = Syntax(
         "kuntur submit size=7 -append 'request_memory = 4GB' sweep.sub",
         "kuntur submit executable=/bin/sleep 'arguments=$(Item)' -queue in 10 20 30",
     ],
-    unsupported="s[pool] r[emote] i[nteractive] ad[dress] du[mp] de[bug] fa[ctory] pa[ssword] cap[abilities]",
+    unsupported="i[nteractive] ad[dress] du[mp] de[bug] fa[ctory] pa[ssword] cap[abilities]",
 )
 
 _ASSIGNMENT = re.compile(r"\+?[\w.]+\s*=")
@@ -87,7 +89,8 @@ def main(argv: list[str]) -> int:
 def _open(arguments: Arguments) -> "Submission":
     from kuntur.client.pool import connect  # A dry run needs no pool.
 
-    return connect(arguments.value("name") or arguments.value("pool")).submission()
+    pool = connect(arguments.value("remote") or arguments.value("name") or arguments.value("pool"))
+    return pool.submission(spool=arguments.has("spool", "remote"))
 
 
 def _paths(arguments: Arguments) -> list[str]:

@@ -48,7 +48,16 @@ class Connection:
 
     @classmethod
     def from_environment(cls) -> "Connection":
+        if text := os.environ.get("KUNTUR_POOL"):
+            return cls.to_remote(text, "KUNTUR_POOL")
         return cls.to_home(Home.from_environment())
+
+    @classmethod
+    def to_remote(cls, text: str, source: str) -> "Connection":
+        from kuntur.protocol.access import parse_join  # Local commands need not load it.
+
+        join = parse_join(text, f"The value of {source}", "kuntur token")
+        return cls(join.endpoint, token=join.token)
 
     @classmethod
     def to_home(cls, home: Home, patience: float = RESTART_SECONDS) -> "Connection":
@@ -57,9 +66,11 @@ class Connection:
     def expect(self, name: str, info: PoolInfo) -> None:
         """Scripts name the pool that they mean. Answering for another one would mislead them."""
         host = info.name.rpartition("@")[2]
-        ours = {info.name, host, host.partition(".")[0], self.endpoint.host or "localhost", "127.0.0.1"}
+        ours = {info.name, host, host.partition(".")[0], self.endpoint.host, "localhost", "127.0.0.1"}
         if name.lower().rsplit(":", 1)[0] not in {known.lower() for known in ours}:
-            raise KunturError(f"This pool is {info.name}, not {name}. Set KUNTUR_HOME to reach another one.")
+            raise KunturError(
+                f"This pool is {info.name}, not {name}. Set KUNTUR_HOME or KUNTUR_POOL to reach another one."
+            )
 
     def call(self, path: str, request: object, reply: type[T], *, repeatable: bool = True) -> T:
         """A `repeatable` request is sent again if the scheduler goes down before it has answered."""
@@ -112,6 +123,7 @@ class Connection:
                 return sockets.dial(self.endpoint)
             except OSError as error:
                 is_down = isinstance(error, FileNotFoundError | ConnectionError | NotADirectoryError)
+                is_down = is_down or (self._has_answered and not isinstance(error, sockets.WrongCertificate))
                 if not is_down or not self._may_come_back() or time.monotonic() > deadline:
                     raise self._no_pool(error, is_down) from None
             time.sleep(RETRY_PAUSE_SECONDS)
@@ -129,11 +141,13 @@ class Connection:
             return False
 
     def _no_pool(self, error: OSError, is_down: bool) -> KunturError:
+        if isinstance(error, sockets.WrongCertificate):
+            return KunturError(
+                f"What answers at {self.endpoint} is not the pool: {error}. Ask for a new one."
+            )
         if self.home and is_down:
             return NoPool(f"No pool is running in {self.home.path}. Start one with `kuntur up`.")
-        return NoPool(
-            f"Cannot reach the pool at {sockets.describe(self.endpoint)}: {error.strerror or error}."
-        )
+        return NoPool(f"Cannot reach the pool at {self.endpoint}: {error.strerror or error}.")
 
 
 def _refusal(response: http.client.HTTPResponse) -> str:

@@ -17,8 +17,9 @@ class Pool:
     def info(self) -> api.PoolInfo:
         return self.connection.call("/v1/pool", None, api.PoolInfo)
 
-    def submission(self) -> "Submission":
-        return Submission(self.connection)
+    def submission(self, *, spool: bool = False) -> "Submission":
+        """With `spool`, the jobs' input files are sent to the pool along with them."""
+        return Submission(self.connection, spool)
 
     def jobs(self, query: api.JobQuery) -> Iterator[JobRows]:
         return self.connection.stream("/v1/jobs", query, JobRows)
@@ -38,6 +39,9 @@ class Pool:
     def progress(self, clusters: list[int], wait: float = 0.0) -> api.Progress:
         return self.connection.call("/v1/progress", api.ProgressQuery(clusters, wait), api.Progress)
 
+    def drain(self, request: api.Drain) -> api.Draining:
+        return self.connection.call("/v1/drains", request, api.Draining)
+
     def log_backlog(self, query: api.LogQuery) -> api.LogBacklog:
         return self.connection.call("/v1/log-backlog", query, api.LogBacklog)
 
@@ -45,8 +49,9 @@ class Pool:
 class Submission:
     """One all-or-nothing submission, whose key makes it safe to send again after a crash."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, spool: bool) -> None:
         self._connection = connection
+        self._spool = spool
         self._key = os.urandom(16).hex()
         self._reserved = 0
 
@@ -58,6 +63,10 @@ class Submission:
 
     def commit(self, clusters: list[ClusterSpec]) -> list[str]:
         """Queues the clusters, durably, and returns the scheduler's warnings."""
+        if self._spool:
+            from kuntur.client.spool import send_inputs  # Only these submissions need the transfer code.
+
+            clusters = [send_inputs(self._connection, self._key, cluster) for cluster in clusters]
         request = api.Submit(self._key, clusters)
         return self._connection.call("/v1/submissions", request, api.Submitted).warnings
 

@@ -37,6 +37,9 @@ def _release(state: State, job: Job, reason: str, subcode: int) -> None:
 
 def _remove(state: State, job: Job, reason: str, subcode: int) -> None:
     run = job.run
+    if job.span.status is Status.COMPLETED:
+        state.queue.retire(job.span)  # It was only waiting for its outputs to be collected.
+        return
     state.queue.set_status(job.span, Status.REMOVED, state.now.wall)
     job.span.remove_reason = reason
     if run and run.may_be_alive:
@@ -63,7 +66,12 @@ _Apply = Callable[[State, Job, str, int], None]
 _ACTIONS: dict[Action, tuple[str, tuple[Status, ...], Status | None, _Apply]] = {
     "hold": ("condor_hold", (Status.IDLE, Status.RUNNING), Status.HELD, _hold),
     "release": ("condor_release", (Status.HELD,), None, _release),
-    "remove": ("condor_rm", (Status.IDLE, Status.RUNNING, Status.HELD), Status.REMOVED, _remove),
+    "remove": (
+        "condor_rm",
+        (Status.IDLE, Status.RUNNING, Status.HELD, Status.COMPLETED),
+        Status.REMOVED,
+        _remove,
+    ),
     "force_remove": ("condor_rm", (Status.REMOVED,), None, _force_remove),
 }
 

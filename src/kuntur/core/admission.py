@@ -114,8 +114,9 @@ def submit(state: State, caller: Caller, request: Submit) -> None:
         return joblog.JobSubmitted(state.settings.address, *map(values.readable, notes))
 
     for spec in request.clusters:
-        # The job's paths are this machine's, wherever the submit command ran.
+        # The job's paths and its owner's name are this machine's, wherever the submit command ran.
         spec.ad["FileSystemDomain"] = quote(state.settings.file_system_domain)
+        spec.ad["UidDomain"] = quote(state.settings.uid_domain)
         spans = [span for block in spec.blocks for span in _first_spans(spec, block, wall)]
         state.queue.add(ClusterRecord(spec, caller.user, wall), spans)
         for span in spans:

@@ -4,8 +4,7 @@ import hmac
 
 from msgspec.structs import replace
 
-from kuntur.core import runs
-from kuntur.core.files import plan_files
+from kuntur.core import runs, spool, spool_access
 from kuntur.core.job import Job
 from kuntur.core.state import State
 from kuntur.errors import KunturError
@@ -19,7 +18,7 @@ PARKED_SECONDS = 86400
 
 
 def on_redeem(state: State, request: Redeem) -> None:
-    state.effects.append(_grant(state, request) or Grant(request.call))
+    state.effects.append(_grant(state, request) or spool_access.redeem(state, request) or Grant(request.call))
 
 
 def _grant(state: State, request: Redeem) -> Grant | None:
@@ -31,21 +30,21 @@ def _grant(state: State, request: Redeem) -> Grant | None:
         return None
     job = state.queue.job_of(run)
     expected = Phase.DELIVERING if request.output else Phase.STARTING
-    if job is None or run.phase is not expected or state.machines[run.host.life].revoked:
+    if job is None or run.phase is not expected or run.revoked:
         return None
     if not request.output and not run.input_began:
         run.input_began = True
         state.save(run)
         state.log(job, joblog.FileTransfer(output=False, finished=False, address=run.host.address))
     try:
-        return Grant(request.call, run.id, run.owner, plan_files(job))
+        return Grant(request.call, run.id, run.owner, spool.plan_for_run(state.settings.spool, job))
     except KunturError:
         return None  # The worker reads the same ad, and has reported what is wrong with it.
 
 
 def on_staged(state: State, report: Staged) -> None:
     run = state.runs.get(report.run)
-    if run and run.phase is Phase.DELIVERING:
+    if run and run.phase is Phase.DELIVERING and not run.revoked:
         run.phase, run.manifest = Phase.PUBLISHING, report.manifest
         state.save(run)
         order_publication(state, run)

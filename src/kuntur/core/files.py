@@ -21,9 +21,14 @@ def working_directory(job: Scope) -> bytes:
 
 
 def path_of(job: Scope, key: str) -> bytes:
-    """Where `cmd`, `in`, `out` or `err` lies on the submit side."""
+    """Where the file that an attribute names lies on the submit side."""
     path = values.raw(values.string(job, key)) or NULL
     return path if path.startswith(b"/") else posixpath.join(working_directory(job), path)
+
+
+def log_path(job: Scope) -> bytes | None:
+    path = path_of(job, "userlog")
+    return None if path == NULL else path
 
 
 def stream_in_sandbox(job: Scope, key: str) -> bytes | None:

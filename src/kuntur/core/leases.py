@@ -49,6 +49,7 @@ def recover(state: State, stored: list[Run]) -> None:
 
 def _add_machine(state: State, host: Host) -> Machine:
     machine = state.machines[host.life] = Machine(host, state.now.steady, int(state.now.wall))
+    machine.draining = host.identity in state.drained
     state.set_timer(state.now.steady + wire.SILENCE_SECONDS, Timer.MACHINE, host.life)
     return machine
 
@@ -64,12 +65,12 @@ def on_link_closed(state: State, event: LinkClosed) -> None:
 
 
 def disconnect(state: State, machine: Machine, absence: str) -> None:
-    _hang_up(state, machine.link)
+    hang_up(state, machine.link)
     machine.link, machine.absence = None, absence
     _log_disconnection(state, machine)
 
 
-def _hang_up(state: State, link: int | None) -> None:
+def hang_up(state: State, link: int | None) -> None:
     if link in state.links:
         del state.links[link]
         state.effects.append(HangUp(link))
@@ -120,7 +121,7 @@ def _greet(state: State, number: int, link: Link, hello: wire.Hello) -> None:
         machine.host.identity != link.identity or hello.attempt <= machine.attempt
     )
     if stale or not _is_well_formed(hello):
-        _hang_up(state, number)
+        hang_up(state, number)
         return
     twins = [
         other
@@ -138,7 +139,7 @@ def _greet(state: State, number: int, link: Link, hello: wire.Hello) -> None:
             return
         name = _unused_name(state, hello.name, link.identity)
         machine = _add_machine(state, Host(link.identity, hello.life, name, link.address))
-    _hang_up(state, machine.link)
+    hang_up(state, machine.link)
     link.machine, machine.link, machine.attempt = machine, number, hello.attempt
     machine.describe(hello.ad, hello.capacity)
     for twin in twins:

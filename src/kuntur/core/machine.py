@@ -26,7 +26,6 @@ class Machine:
         self.load = 0.0
         self.leaving = False
         self.draining = False
-        self.revoked = False
         self.capacity = NOTHING
         self.taken = NOTHING
         self.runs: dict[int, Run] = {}

@@ -8,7 +8,7 @@ from sortedcontainers import SortedDict
 
 from kuntur.core import values
 from kuntur.core.job import Cluster, Job
-from kuntur.protocol.jobs import Status
+from kuntur.protocol.jobs import SPOOLED, Status
 from kuntur.protocol.records import Changes, ClusterRecord, Run, Snapshot, Span
 
 MAY_BECOME: dict[Status, tuple[Status, ...]] = {
@@ -44,6 +44,7 @@ class Queue:
         self._spans: SortedDict[int, Span] = SortedDict()
         self.clusters = {record.spec.cluster: Cluster(record, pool) for record in snapshot.clusters}
         self.current_runs: dict[tuple[int, int], Run] = {}
+        self.has_freed_spool = False
         self.failures = Counter(snapshot.failures)
         self.totals: Counter[Status] = Counter()
         self.owner_totals: defaultdict[str, Counter[Status]] = defaultdict(Counter)
@@ -120,6 +121,7 @@ class Queue:
         changes.history.append(span)
         self._count(span, -span.count)
         if not any(self.cluster_totals[span.cluster].values()):
+            self.has_freed_spool |= SPOOLED in self.clusters[span.cluster].spec.ad
             del self.clusters[span.cluster], self.cluster_totals[span.cluster], self.failures[span.cluster]
 
     def _succeeded(self, span: Span) -> bool:

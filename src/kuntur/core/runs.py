@@ -14,13 +14,24 @@ import signal
 
 from msgspec.structs import replace
 
-from kuntur.core import values
+from kuntur.core import spool, values
 from kuntur.core.job import Job
 from kuntur.core.machine import Machine
 from kuntur.core.state import State
 from kuntur.protocol import joblog
 from kuntur.protocol.jobs import Status
-from kuntur.protocol.link import Cause, Deliver, Ended, Execution, Forget, Hold, Resources, Start, Stop
+from kuntur.protocol.link import (
+    AccountKind,
+    Cause,
+    Deliver,
+    Ended,
+    Execution,
+    Forget,
+    Hold,
+    Resources,
+    Start,
+    Stop,
+)
 from kuntur.protocol.records import Phase, Run, Span
 
 LEASE_SECONDS_DEFAULT = 2400
@@ -36,6 +47,7 @@ EVICTION_REASONS = {
 def begin(state: State, span: Span, machine: Machine, request: Resources) -> None:
     wall = state.now.wall
     job = state.queue.job(span)
+    account = _account_for(state, job, machine)
     state.counters.run += 1
     run = job.run = Run(
         id=state.counters.run,
@@ -46,8 +58,9 @@ def begin(state: State, span: Span, machine: Machine, request: Resources) -> Non
         slot=machine.free_slot(),
         allocation=machine.allot(request),
         lease=max(values.whole(job, "jobleaseduration") or LEASE_SECONDS_DEFAULT, LEASE_SECONDS_LEAST),
-        transfers=_needs_transfer(job, machine),
+        transfers=_needs_transfer(job, machine, account),
         began=wall,
+        account=account,
     )
     attach(state, run, machine)
     state.save(run)
@@ -68,12 +81,22 @@ def attach(state: State, run: Run, machine: Machine) -> None:
         state.queue.current_runs[run.cluster, run.proc] = run
 
 
-def _needs_transfer(job: Job, machine: Machine) -> bool:
-    choice = values.string(job, "shouldtransferfiles", "IF_NEEDED").upper()
+def _account_for(state: State, job: Job, machine: Machine) -> AccountKind:
+    """A name means the same person on two machines only if they say that they share a UID domain."""
+    if not state.settings.multi_user:
+        return AccountKind.WORKER
+    shares_accounts = values.string(machine.scope, "uiddomain").lower() == state.settings.uid_domain.lower()
+    return AccountKind.OWNER if values.boolean(job, "runasowner", shares_accounts) else AccountKind.SLOT
+
+
+def _needs_transfer(job: Job, machine: Machine, account: AccountKind) -> bool:
+    choice = (
+        "YES" if spool.is_spooled(job) else values.string(job, "shouldtransferfiles", "IF_NEEDED").upper()
+    )
     if choice != "IF_NEEDED":
         return choice != "NO"
     here = values.string(job, "filesystemdomain").lower()
-    return here != values.string(machine.scope, "filesystemdomain").lower()
+    return account is AccountKind.SLOT or here != values.string(machine.scope, "filesystemdomain").lower()
 
 
 def ticket_for(state: State, run: int) -> str:
@@ -83,7 +106,9 @@ def ticket_for(state: State, run: int) -> str:
 def order_start(state: State, job: Job, run: Run) -> None:
     machine = state.machines[run.host.life]
     ticket = ticket_for(state, run.id) if run.transfers else None
-    start = Start(run.id, run.owner, run.slot, run.allocation, job.ad(), ticket, run.lease, machine.stamp)
+    start = Start(
+        run.id, run.owner, run.slot, run.allocation, job.ad(), ticket, run.lease, machine.stamp, run.account
+    )
     state.order(machine.link, start)
 
 
@@ -242,7 +267,8 @@ def complete(state: State, job: Job, run: Run) -> None:
     )
     state.log(job, event)
     drop(state, run)
-    state.queue.retire(span)
+    if not spool.is_spooled(job):
+        state.queue.retire(span)
 
 
 def drop(state: State, run: Run) -> None:

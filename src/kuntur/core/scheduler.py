@@ -11,13 +11,16 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from kuntur.core import admission, delivery, leases, runs
+from kuntur.core import admission, credentials, delivery, leases, runs, spool_access
 from kuntur.core.clock import Now
 from kuntur.core.outbox import Refilled
 from kuntur.core.state import Effect, Send, Settings, State, SwitchCourier, Timer
 from kuntur.protocol.courier import CourierReport, LogWritten, Published, Redeem, Staged
 from kuntur.protocol.link import Orders
 from kuntur.protocol.records import Changes, Phase, Snapshot
+
+# Filling a large pool in one go would keep renewals and commands waiting.
+STARTS_PER_BATCH = 500
 
 
 class CourierStarted(Struct, frozen=True):
@@ -70,6 +73,8 @@ def handle(state: State, event: Event, now: Now) -> None:
 
 def _every_second(state: State, key: str) -> None:
     state.outbox.retry(state.now)
+    if state.queue.has_freed_spool:
+        spool_access.tidy(state)
     state.set_timer(state.now.steady + 1, Timer.SECOND)
 
 
@@ -77,15 +82,22 @@ def _every_minute(state: State, key: str) -> None:
     state.outbox.prune(state.now)
     admission.expire_reservations(state)
     delivery.drop_stale_results(state)
+    credentials.expire(state)
+    spool_access.tidy(state)
     # Requirements can depend on the time of day.
     state.matchmaker.forget_refusals()
+    _match_again(state, key)
+    state.set_timer(state.now.steady + 60, Timer.MINUTE)
+
+
+def _match_again(state: State, key: str) -> None:
     for machine in state.machines.values():
         state.matchmaker.stir(machine)
-    state.set_timer(state.now.steady + 60, Timer.MINUTE)
 
 
 _TIMERS: dict[str, Callable[[State, str], None]] = {
     Timer.MACHINE.value: leases.on_machine_timer,
+    Timer.MATCH.value: _match_again,
     Timer.SECOND.value: _every_second,
     Timer.MINUTE.value: _every_minute,
 }
@@ -101,8 +113,12 @@ def drain(state: State, now: Now) -> Batch:
     while next_timer(state) <= now.steady:
         _, timer, key = heapq.heappop(state.timers)
         _TIMERS[timer](state, key)
+    first_run = state.counters.run
     for span, machine, request in state.matchmaker.matches(state.machines.values(), now.wall):
         runs.begin(state, span, machine, request)
+        if state.counters.run - first_run >= STARTS_PER_BATCH:
+            state.set_timer(now.steady, Timer.MATCH)
+            break
 
     effects, state.effects = state.effects, []
     orders, state.orders = state.orders, {}

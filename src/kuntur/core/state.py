@@ -7,14 +7,14 @@ from enum import Enum
 
 from msgspec import Struct
 
-from kuntur.core import values
+from kuntur.core import files, spool
 from kuntur.core.clock import Now
 from kuntur.core.job import Job
 from kuntur.core.machine import Machine
 from kuntur.core.matching import Matchmaker
 from kuntur.core.outbox import Outbox, Refill
 from kuntur.core.queue import Journal, Queue
-from kuntur.protocol.courier import CourierOrder
+from kuntur.protocol.courier import CourierOrder, Grant
 from kuntur.protocol.joblog import AnyEvent, Entry
 from kuntur.protocol.link import AnyOrder, Orders
 from kuntur.protocol.records import LogKey, Run, Snapshot
@@ -27,6 +27,9 @@ class Settings(Struct, frozen=True):
     address: str
     secret: bytes
     file_system_domain: str = ""
+    uid_domain: str = ""
+    multi_user: bool = False
+    spool: bytes = b"/spool"
 
 
 class Caller(Struct, frozen=True):
@@ -63,6 +66,7 @@ class Link:
 
 class Timer(Enum):
     MACHINE = "machine"
+    MATCH = "match"
     SECOND = "second"
     MINUTE = "minute"
 
@@ -77,6 +81,9 @@ class State:
         self.queue = Queue(snapshot, self.journal, settings.name)
         self.matchmaker = Matchmaker(self.queue)
         self.outbox = Outbox(snapshot, self.journal, self.counters, now)
+        self.credentials = {credential.id: credential for credential in snapshot.credentials}
+        self.drained = set(snapshot.drained)
+        self.spool_tickets: dict[str, tuple[Grant, bool, float]] = {}
         self.runs: dict[int, Run] = {}
         self.machines: dict[str, Machine] = {}
         self.links: dict[int, Link] = {}
@@ -101,7 +108,9 @@ class State:
 
         def look(proc: int) -> tuple[bytes, AnyEvent] | None:
             job.proc = proc
-            path = _log_path(job)
+            path = files.log_path(job)
+            if path and spool.is_spooled(job):
+                path = posixpath.join(spool.folder(self.settings.spool, span.cluster), spool.log_name(path))
             return (path, event(job) if callable(event) else event) if path else None
 
         time = int(self.now.wall if wall is None else wall)
@@ -115,10 +124,3 @@ class State:
                     self.outbox.add(LogKey(job.cluster.owner, current[0]), entry, self.now)
                 first, current = proc, following
         job.proc = span.start
-
-
-def _log_path(job: Job) -> bytes | None:
-    path = values.string(job, "userlog")
-    if path and not path.startswith("/"):
-        path = posixpath.join(values.string(job, "iwd", "/"), path)
-    return values.raw(path) if path and path != "/dev/null" else None

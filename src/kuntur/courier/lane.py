@@ -1,5 +1,7 @@
 """A courier's lane: the process that touches one owner's files on one mount."""
 
+import os
+
 from msgspec import msgpack
 
 from kuntur.courier import job_log, outputs
@@ -53,6 +55,8 @@ def _read_inputs(call: ReadInputs, wire: Wire) -> Done | Failed:
         return Failed(error.hold(HoldCode.OUTPUT_TRANSFER, "The job's output would have nowhere to go: "))
     try:
         for wanted in call.inputs:
+            if wanted.optional and not os.path.lexists(wanted.source):
+                continue
             for item in read_tree(wanted.source, wanted.name, executable=wanted.executable):
                 wire.put(item)
     except FileError as error:

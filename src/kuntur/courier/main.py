@@ -12,11 +12,11 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 from msgspec import json, msgpack
 
-from kuntur.courier import relay
+from kuntur.courier import relay, spool
 from kuntur.courier.routing import Router
 from kuntur.protocol.courier import (
     ORDER_ROWS,
@@ -24,8 +24,10 @@ from kuntur.protocol.courier import (
     CourierOrder,
     CourierReport,
     CourierSettings,
+    CutOff,
     Grant,
     LogWritten,
+    PruneSpool,
     Publish,
     Published,
     Redeem,
@@ -48,7 +50,8 @@ from kuntur.system.wire import Broken, Wire
 from kuntur.transfer.stream import ITEMS
 
 # A worker whose connection is turned away tries again at its next heartbeat.
-CONNECTIONS_MAX = 256
+TRANSFERS_MAX = 256
+STRANGERS_MAX = 256
 GREETING_SECONDS = 10.0
 LANE_RETRY_SECONDS = 0.5
 # The busier a log, the longer its receipt is held back, so that more entries share the next write and sync.
@@ -67,9 +70,11 @@ class Courier:
         self._sending = threading.Lock()
         self._router = Router(settings.lock_folder, settings.multi_user)
         self._tls = tls.server_context(settings.certificate) if settings.certificate else None
+        self._spool = settings.spool
         self._calls = itertools.count()
         self._grants: dict[int, queue.SimpleQueue[Grant]] = {}
-        self._connections = threading.BoundedSemaphore(CONNECTIONS_MAX)
+        self._transfers = threading.BoundedSemaphore(TRANSFERS_MAX)
+        self._strangers: list[socket.socket] = []
         self._tickets_in_use: dict[str, socket.socket] = {}
         self._ticket_freed = threading.Condition()
 
@@ -84,7 +89,11 @@ class Courier:
                 elif isinstance(order, AppendLog):
                     _in_thread(self._append, order)
                 elif isinstance(order, Publish):
-                    _in_thread(self._publish, order)
+                    _in_thread(lambda order: self._report(self._publish(order)), order)
+                elif isinstance(order, CutOff):
+                    self._cut_off(order.ticket)
+                elif isinstance(order, PruneSpool):
+                    _in_thread(spool.prune, self._spool, order)
                 else:
                     _in_thread(relay.discard, self._router, order)
 
@@ -110,7 +119,7 @@ class Courier:
             time.sleep(min(PAUSE_SECONDS_PER_ENTRY * (len(order.entries) - 1), PAUSE_SECONDS_MAX))
         self._report(receipt)
 
-    def _publish(self, order: Publish) -> None:
+    def _publish(self, order: Publish) -> Published:
         receipt = Published(order.run)
         parts = list(relay.by_mount(self._router, order.renames).items())
         while parts:
@@ -124,39 +133,56 @@ class Courier:
             except OSError as error:
                 log.warning("Run %d: renaming the outputs was interrupted: %s", order.run, error)
                 time.sleep(LANE_RETRY_SECONDS)
-        self._report(receipt)
+        return receipt
 
     def admit(self, door: socket.socket) -> None:
         for connection in children.arrivals(door):
-            if self._connections.acquire(blocking=False):
-                _in_thread(self._serve, connection)
-            else:
-                connection.close()
+            _in_thread(self._serve, connection)
+
+    @contextmanager
+    def _as_stranger(self, connection: socket.socket) -> Iterator[None]:
+        """Connections that say nothing push out one another, and never a transfer that is under way."""
+        with connection.dup() as handle:
+            with self._ticket_freed:
+                if len(self._strangers) >= STRANGERS_MAX:
+                    _break(self._strangers.pop(0))
+                self._strangers.append(handle)
+            try:
+                yield
+            finally:
+                with self._ticket_freed, suppress(ValueError):
+                    self._strangers.remove(handle)
 
     def _serve(self, connection: socket.socket) -> None:
         try:
-            connection.settimeout(GREETING_SECONDS)
-            connection.recv(len(PREAMBLE))
-            if self._tls and connection.family != socket.AF_UNIX:
-                connection = self._tls.wrap_socket(connection, server_side=True)
-            with Wire(connection, FRAME_BYTES_MAX) as worker:
-                ask = worker.receive(_asks)
-                connection.settimeout(STALL_SECONDS)
-                with self._sole_use_of(ask.ticket, connection):
-                    self._transfer(worker, ask)
+            with ExitStack() as stack:
+                with self._as_stranger(connection):
+                    connection.settimeout(GREETING_SECONDS)
+                    connection.recv(len(PREAMBLE))
+                    if self._tls and connection.family != socket.AF_UNIX:
+                        connection = self._tls.wrap_socket(connection, server_side=True)
+                    worker = stack.enter_context(Wire(connection, FRAME_BYTES_MAX))
+                    ask = worker.receive(_asks)
+                if self._transfers.acquire(timeout=GREETING_SECONDS):
+                    stack.callback(self._transfers.release)
+                    connection.settimeout(STALL_SECONDS)
+                    with self._sole_use_of(ask.ticket, connection):
+                        self._transfer(worker, ask)
         except OSError as error:
             log.info("A transfer was interrupted: %s", error)
         finally:
             connection.close()
-            self._connections.release()
+
+    def _cut_off(self, ticket: str) -> None:
+        with self._ticket_freed:
+            if connection := self._tickets_in_use.get(ticket):
+                _break(connection)
 
     @contextmanager
     def _sole_use_of(self, ticket: str, connection: socket.socket) -> Iterator[None]:
         """Cuts off an earlier try with this ticket and waits for its end, since both use the same files."""
         with self._ticket_freed:
-            if earlier := self._tickets_in_use.get(ticket):
-                with suppress(OSError):
-                    socket.socket.shutdown(earlier, socket.SHUT_RDWR)
+            self._cut_off(ticket)
             if not self._ticket_freed.wait_for(lambda: ticket not in self._tickets_in_use, GREETING_SECONDS):
                 raise Broken("an earlier try is still writing")
             self._tickets_in_use[ticket] = connection
@@ -175,6 +201,8 @@ class Courier:
         if grant.plan is None:
             worker.send(Interrupted("the ticket is not good for this transfer"))
             return
+        if grant.spool:
+            spool.open_folder(grant.spool, self._router.account(grant.owner))
         worker.send(Accepted())
         if not ask.output:
             relay.send_inputs(worker, self._router, grant.owner, grant.plan)
@@ -191,8 +219,18 @@ class Courier:
                 while True:
                     worker.receive(ITEMS)
         else:
-            self._report(Staged(grant.run, grant.owner, manifest))
-            worker.send(Done())
+            problem = None
+            if grant.spool:
+                problem = self._publish(Publish(grant.run, grant.owner, manifest.renames)).failure
+            else:
+                self._report(Staged(grant.run, grant.owner, manifest))
+            worker.send(Failed(problem) if problem else Done())
+
+
+def _break(connection: socket.socket) -> None:
+    """Wakes the thread that is using the connection, without touching its TLS state."""
+    with suppress(OSError):
+        socket.socket.shutdown(connection, socket.SHUT_RDWR)
 
 
 def _in_thread(function: Callable[..., None], *arguments: object) -> None:

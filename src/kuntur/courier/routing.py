@@ -43,11 +43,11 @@ class Router:
         return mount_of(path, self._mount_points)
 
     def call(self, owner: str, mount: bytes) -> Wire:
-        account = self._account(owner)
+        account = self.account(owner)
         name = f"{account.uid if account else os.geteuid()}-{hashlib.sha256(mount).hexdigest()[:16]}"
         return Wire(self._lanes.call(LaneKey(account, os.path.join(self._lock_folder, name))))
 
-    def _account(self, owner: str) -> Account | None:
+    def account(self, owner: str) -> Account | None:
         if not self._multi_user:
             return None
         if (account := accounts.look_up(owner)) is None:

@@ -146,6 +146,29 @@ class Progress(Struct, frozen=True):
     unmatched_reason: str
 
 
+class SpoolAccess(Request, frozen=True):
+    """Asks for a ticket to collect the outputs of `procs` or, without them, to send in a cluster's inputs."""
+
+    cluster: Number
+    key: str = ""
+    procs: Annotated[list[Number], Meta(max_length=10_000)] | None = None
+
+
+class Ticket(Struct, frozen=True):
+    ticket: str
+
+
+class Drain(Request, frozen=True):
+    machine: str
+    cancel: bool = False
+    gently: bool = True
+
+
+class Draining(Struct, frozen=True):
+    machine: str
+    jobs: int
+
+
 class LogQuery(Request, frozen=True):
     """`path` is the absolute path of a job log, as ClassAd string text."""
 

@@ -14,6 +14,7 @@ class CourierSettings(Struct, frozen=True):
     log: str
     log_bytes: int
     lock_folder: str
+    spool: str
     multi_user: bool
     certificate: str | None
 
@@ -24,6 +25,7 @@ class Input(Struct, frozen=True, array_like=True):
     source: bytes
     name: bytes
     executable: bool = False
+    optional: bool = False
 
 
 class FilePlan(Struct, frozen=True):
@@ -87,12 +89,26 @@ class Redeem(Message, frozen=True):
 
 
 class Grant(Message, frozen=True):
-    """Without a plan, the ticket is not good for this, or no longer."""
+    """Without a plan, the ticket is no good for this. With `spool` it is a user's, for that folder."""
 
     call: int
     run: int = 0
     owner: str = ""
     plan: FilePlan | None = None
+    spool: bytes = b""
+
+
+class CutOff(Message, frozen=True):
+    """Ends the transfer that is using this ticket."""
+
+    ticket: str
+
+
+class PruneSpool(Message, frozen=True):
+    """Deletes the folders of all clusters up to `newest` but these."""
+
+    keep: list[int]
+    newest: int
 
 
 class Staged(Message, frozen=True):
@@ -119,5 +135,5 @@ class Discard(Message, frozen=True):
     renames: list[Rename]
 
 
-CourierOrder = AppendLog | Grant | Publish | Discard
+CourierOrder = AppendLog | Grant | Publish | Discard | CutOff | PruneSpool
 CourierReport = LogWritten | Redeem | Staged | Published

@@ -1,6 +1,8 @@
 """What goes into a job event log, before it becomes text. The outbox stores these."""
 
-from msgspec import Struct
+from typing import Annotated
+
+from msgspec import Meta, Struct
 
 
 class Event(Struct, frozen=True, tag=True, array_like=True):
@@ -15,7 +17,7 @@ class CpuTime(Struct, frozen=True, array_like=True):
 class Exit(Struct, frozen=True, array_like=True):
     """How a job's first process ended: `code` is the signal's number if `by_signal`."""
 
-    code: int
+    code: Annotated[int, Meta(ge=0, lt=1 << 32)]
     by_signal: bool = False
     core_dumped: bool = False
 

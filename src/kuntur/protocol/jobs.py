@@ -14,6 +14,8 @@ Ad = dict[str, str]
 PROC_MARK = "\x01"
 STEP_MARK = "\x02"
 ABSENT = ""
+# In the ad of a cluster whose files are in the pool's spool.
+SPOOLED = "KunturSpooled"
 
 JOBS_PER_SUBMISSION_MAX = 10_000_000
 SUBMISSION_BYTES_MAX = 256 << 20

@@ -19,6 +19,8 @@ REPORTS_PER_MESSAGE = 100
 REPORT_BYTES_MAX = 4 << 20
 # Says why a worker is turned away for good. A WebSocket client never sees the body of a refusal.
 REJECTION_HEADER = "Kuntur-Rejection"
+# Says why a worker could not keep users' jobs apart, if it could not.
+NO_ACCOUNTS_HEADER = "Kuntur-No-Accounts"
 
 Count = Annotated[int, Meta(ge=0, le=1 << 53)]
 Seconds = Annotated[float, Meta(ge=0, le=1e10)]
@@ -108,7 +110,7 @@ class Hello(Report, frozen=True):
     attempt: Count
     name: Label
     capacity: Resources
-    ad: Ad
+    ad: Annotated[Ad, Meta(max_length=1000)]
     predecessors: list[Predecessor]
     renew: Renew
 
@@ -162,7 +164,7 @@ class DeliveryFailed(Report, frozen=True):
 AnyReport = Hello | Renew | Running | Ended | DeliveryFailed
 
 
-class Reports(Struct, frozen=True, array_like=True):
+class Reports(Struct, frozen=True, tag=True, array_like=True):
     """`serial` grows along a link, so that what comes late or twice can be dropped."""
 
     serial: int
@@ -187,6 +189,14 @@ class NotYet(Order, frozen=True):
     reason: str
 
 
+class AccountKind(Enum):
+    """Whose account a run gets: the worker's in a single-user pool, else its owner's or one of its own."""
+
+    WORKER = "worker"
+    OWNER = "owner"
+    SLOT = "slot"
+
+
 class Start(Order, frozen=True):
     """The lease counts from `stamp`, that of the last renewal received.
 
@@ -201,6 +211,7 @@ class Start(Order, frozen=True):
     ticket: str | None
     lease: float
     stamp: float
+    account: AccountKind = AccountKind.WORKER
 
 
 class Stop(Order, frozen=True):
@@ -224,6 +235,6 @@ class Forget(Order, frozen=True):
 AnyOrder = Renewed | NotYet | Start | Stop | Deliver | Forget
 
 
-class Orders(Struct, frozen=True, array_like=True):
+class Orders(Struct, frozen=True, tag=True, array_like=True):
     serial: int
     items: list[AnyOrder]

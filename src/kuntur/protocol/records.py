@@ -5,13 +5,14 @@ that has a default. Any other change needs a migration.
 """
 
 from enum import Enum
+from typing import Literal
 
 from msgspec import Struct
 
 from kuntur.protocol.courier import Manifest
 from kuntur.protocol.joblog import AnyEvent, CpuTime, Exit
 from kuntur.protocol.jobs import ClusterSpec, Status
-from kuntur.protocol.link import Hold, Resources, Usage
+from kuntur.protocol.link import AccountKind, Hold, Resources, Usage
 
 
 class ClusterRecord(Struct, frozen=True):
@@ -72,8 +73,11 @@ class Phase(Enum):
     PARKED = "parked"
 
 
+LOCAL_WORKER = "local"
+
+
 class Host(Struct, frozen=True, array_like=True):
-    """One life of a worker. `identity` is the id of its credential, which outlasts its lives."""
+    """One life of a worker. `identity`, its credential's id or LOCAL_WORKER, outlasts its lives."""
 
     identity: str
     life: str
@@ -97,11 +101,13 @@ class Run(Struct, omit_defaults=True):
     lease: float
     transfers: bool
     began: float
+    account: AccountKind = AccountKind.WORKER
     phase: Phase = Phase.STARTING
     stop_reason: str | None = None
     stop_gently: bool = True
     owed: list[AnyEvent] = []
     disconnected: bool = False
+    revoked: bool = False
     input_began: bool = False
     executed: float | None = None
     ended: float | None = None
@@ -128,6 +134,19 @@ class Reservation(Struct, omit_defaults=True):
     made: int
     clusters: list[int] = []
     used: bool = False
+
+
+class Credential(Struct, frozen=True, omit_defaults=True):
+    """`name` is the worker, the token's user or the invite's maker. `invite` is how a worker came in."""
+
+    id: str
+    kind: Literal["invite", "worker", "user"]
+    name: str
+    digest: bytes
+    made: int
+    expires: int | None = None
+    is_admin: bool = False
+    invite: str = ""
 
 
 class LogKey(Struct, frozen=True, array_like=True):
@@ -165,6 +184,8 @@ class Changes(Struct):
     outbox: list[OutboxRow] = []
     written: dict[LogKey, int] = {}
     offsets: dict[LogKey, int | None] = {}
+    credentials: dict[str, Credential | None] = {}
+    drained: dict[str, bool] = {}
 
 
 class Snapshot(Struct):
@@ -178,3 +199,5 @@ class Snapshot(Struct):
     runs: list[Run] = []
     backlogs: dict[LogKey, int] = {}
     offsets: dict[LogKey, int] = {}
+    credentials: list[Credential] = []
+    drained: list[str] = []

@@ -22,6 +22,11 @@ class Endpoint(Struct, frozen=True):
     port: int = 0
     pin: bytes = b""
 
+    def __str__(self) -> str:
+        if self.path:
+            return self.path.decode(errors="backslashreplace")
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
 
 class Message(Struct, frozen=True, tag=True, array_like=True):
     pass

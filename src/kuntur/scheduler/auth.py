@@ -1,36 +1,94 @@
-"""Works out who is calling."""
+"""Works out who is calling: by the kernel's word on the Unix socket, and by a token over TLS."""
 
+import asyncio
 import os
 import socket
 import struct
+from collections.abc import Callable
 
 from aiohttp import web
 
+from kuntur.core import credentials
 from kuntur.core.state import Caller
+from kuntur.protocol.records import LOCAL_WORKER
+from kuntur.scheduler.engine import Engine
 from kuntur.scheduler.http import Denied
 from kuntur.system import accounts
 
-LOCAL_WORKER = "local"
+_PEER = struct.Struct("iII")
 
 
-def _peer_uid(request: web.Request) -> int:
+def bearer(request: web.Request) -> str:
+    return request.headers.get("Authorization", "").removeprefix("Bearer ")
+
+
+def _peer_uid(request: web.Request) -> int | None:
+    """None over the network."""
     connection = request.get_extra_info("socket")
-    if connection is None:
-        raise Denied("The connection has closed.")
-    _, uid, _ = struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
-    return int(uid)
+    if connection is None or connection.family != socket.AF_UNIX:
+        return None
+    return int(_PEER.unpack(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _PEER.size))[1])
 
 
 class Gate:
-    def __init__(self) -> None:
+    """`recognise` is told of each connection that has shown who it is."""
+
+    def __init__(self, engine: Engine, admins: list[str]) -> None:
         self.owner = accounts.name_of(os.geteuid())
+        self.recognise: Callable[[asyncio.Protocol], None] = lambda protocol: None
+        self._engine = engine
+        self._admins = admins
 
     def user(self, request: web.Request) -> Caller:
-        if _peer_uid(request) not in (os.geteuid(), 0):
+        if (uid := _peer_uid(request)) is not None:
+            caller = self._local_user(uid)
+        elif token := credentials.find(self._engine.reading(), bearer(request), "user"):
+            caller = Caller(token.name, token.is_admin)
+        else:
+            raise Denied(
+                "This token is unknown, expired or revoked. Get another with `kuntur token`.",
+                401,
+            )
+        self.recognise(request.protocol)
+        return caller
+
+    def _local_user(self, uid: int) -> Caller:
+        if uid in (os.geteuid(), 0):
+            return Caller(self.owner, is_admin=True)
+        if not self._engine.state.settings.multi_user:
             raise Denied(f"This pool is {self.owner}'s own. Unset KUNTUR_HOME to use one of yours.")
-        return Caller(self.owner, is_admin=True)
+        # Slot accounts have no name, so a job cannot submit, or look at other people's jobs.
+        if accounts.home_of(uid) is None:
+            raise Denied(f"This pool is for people with an account here, and uid {uid} has none.")
+        name = accounts.name_of(uid)
+        return Caller(name, is_admin=name in self._admins)
+
+    def submitter(self, request: web.Request) -> Caller:
+        caller = self.user(request)
+        if self._engine.state.settings.multi_user:
+            account = accounts.look_up(caller.user)
+            if account is None or account.uid == 0:
+                raise Denied(
+                    f"{caller.user} may not own jobs in a pool with several users. Submit as an ordinary user."
+                )
+        return caller
+
+    def admin(self, request: web.Request) -> Caller:
+        caller = self.user(request)
+        if not caller.is_admin:
+            raise Denied("Only an administrator of the pool may do that.")
+        return caller
 
     def worker(self, request: web.Request) -> str:
         """The worker's identity."""
-        self.user(request)
-        return LOCAL_WORKER
+        if _peer_uid(request) == os.geteuid():
+            identity = LOCAL_WORKER
+        elif credential := credentials.find(self._engine.reading(), bearer(request), "worker"):
+            identity = credential.id
+        else:
+            raise Denied("This worker's credential is unknown or revoked. Join with a new invite.", 401)
+        self.recognise(request.protocol)
+        return identity
+
+    def is_valid(self, identity: str) -> bool:
+        return identity == LOCAL_WORKER or identity in self._engine.state.credentials

@@ -4,19 +4,16 @@ import asyncio
 import logging
 import socket
 from contextlib import suppress
+from typing import get_args
 
 from msgspec import json, msgpack
 
 from kuntur.core.scheduler import CourierStarted
 from kuntur.core.state import SwitchCourier
 from kuntur.protocol.courier import (
-    AppendLog,
     CourierOrder,
     CourierReport,
     CourierSettings,
-    Discard,
-    Grant,
-    Publish,
 )
 from kuntur.scheduler.engine import Engine
 from kuntur.system import children
@@ -34,7 +31,7 @@ class CourierLink:
         self._wire: AsyncWire[CourierReport] | None = None
         self._next_wire: AsyncWire[CourierReport] | None = None
         self._door: socket.socket | None = None
-        engine.performers |= dict.fromkeys((AppendLog, Grant, Publish, Discard), self._order)
+        engine.performers |= dict.fromkeys(get_args(CourierOrder), self._order)
         engine.performers[SwitchCourier] = self._switch
 
     async def run(self) -> None:

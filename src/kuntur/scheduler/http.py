@@ -32,7 +32,7 @@ class Denied(KunturError):
 
 async def read(request: web.Request, kind: type[T], limit: int = REQUEST_BYTES_MAX) -> T:
     if request.content_length is None or request.content_length > limit:
-        raise Denied(f"A request must state its length, which may be {limit >> 20} MB at most.", 413)
+        raise Denied(f"A request must state its length, which may be {limit:,} bytes at most.", 413)
     try:
         return json.decode(await request.content.read(), type=kind)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
@@ -51,6 +51,8 @@ async def refusals(
 ) -> web.StreamResponse:
     try:
         return await handler(request)
+    except ConnectionError:
+        return reply(Refusal("The connection broke."), 400)
     except Denied as error:
         return reply(Refusal(readable(str(error))), error.status, error.headers)
     except KunturError as error:

@@ -1,6 +1,7 @@
 """The routes through which users submit, list and act on jobs."""
 
 import asyncio
+import os
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
@@ -8,7 +9,7 @@ from aiohttp import web
 
 from kuntur import __version__
 from kuntur.classad.engine import TextScope, evaluate, is_true, parse
-from kuntur.core import actions, admission, analysis, values
+from kuntur.core import actions, admission, analysis, spool_access, values
 from kuntur.core.job import Job
 from kuntur.core.selection import Ranges, Selector, first_of, project, walk
 from kuntur.protocol import api
@@ -34,6 +35,7 @@ class JobRoutes:
             web.get("/v1/pool", self._pool),
             web.post("/v1/reservations", self._reserve),
             web.post("/v1/submissions", self._submit),
+            web.post("/v1/spool-tickets", self._spool_ticket),
             web.post("/v1/jobs", self._jobs),
             web.post("/v1/history", self._past_jobs),
             web.post("/v1/analyses", self._analyses),
@@ -62,7 +64,7 @@ class JobRoutes:
         )
 
     async def _reserve(self, request: web.Request) -> web.Response:
-        caller, wanted = self._gate.user(request), await http.read(request, api.Reserve)
+        caller, wanted = self._gate.submitter(request), await http.read(request, api.Reserve)
         with self._engine.deciding() as state:
             cluster = admission.reserve(state, caller, wanted)
         return await self._reply(api.Reserved(cluster))
@@ -84,6 +86,13 @@ class JobRoutes:
         if sum(spec.count for spec in submission.clusters) <= api.LOGGED_BEFORE_REPLY_MAX:
             await self._engine.logs_written(caller.user)
         return http.reply(api.Submitted(warnings))
+
+    async def _spool_ticket(self, request: web.Request) -> web.Response:
+        caller, wanted = self._gate.user(request), await http.read(request, api.SpoolAccess)
+        with self._engine.deciding() as state:
+            ticket = spool_access.issue_ticket(state, caller, wanted, os.urandom(20))
+        await self._settled(caller.user)
+        return http.reply(api.Ticket(ticket))
 
     async def _queued(self, selector: Selector) -> Found:
         for found in walk(self._engine.state.queue, selector):

@@ -11,6 +11,9 @@ import ssl
 from collections.abc import Callable
 from contextlib import suppress
 
+import psutil
+
+from kuntur.errors import KunturError
 from kuntur.protocol.transfer import PREAMBLE
 from kuntur.system.sockets import short_path
 
@@ -35,6 +38,33 @@ def listen_locally(path: str, mode: int) -> socket.socket:
     return listener
 
 
+def listen_on_network(host: str, port: int) -> socket.socket:
+    try:
+        family, *_, address = socket.getaddrinfo(host or "0.0.0.0", port, type=socket.SOCK_STREAM)[0]
+        return socket.create_server(address, family=family, backlog=BACKLOG, dualstack_ipv6=host == "::")
+    except (OSError, UnicodeError) as error:
+        number = getattr(error, "errno", None) or 0
+        cause = os.strerror(number) if number > 0 else "there is no such host"
+        raise KunturError(
+            f"Cannot listen on {host}:{port}: {cause}. Give an address of this machine and a free port."
+        ) from None
+
+
+def public_host(listening_on: str) -> str:
+    """How others are likeliest to reach us. A name that means loopback here is seldom known elsewhere."""
+    if listening_on not in ("", "0.0.0.0", "::"):
+        return listening_on
+    name = socket.gethostname()
+    with suppress(OSError):
+        if not socket.gethostbyname(name).startswith("127."):
+            return name
+    interfaces = psutil.net_if_addrs().values()
+    addresses = (
+        found.address for interface in interfaces for found in interface if found.family == socket.AF_INET
+    )
+    return next((address for address in addresses if not address.startswith("127.")), "127.0.0.1")
+
+
 class Listener:
     def __init__(
         self,
@@ -45,6 +75,7 @@ class Listener:
         self._http = http
         self._courier = courier
         self._tls = tls
+        self._unknown: dict[asyncio.Protocol, asyncio.Event] = {}
         self._strangers: dict[asyncio.Task[None], None] = {}
 
     async def accept_from(self, listener: socket.socket) -> None:
@@ -67,7 +98,6 @@ class Listener:
                 greeting.add_done_callback(lambda done: self._strangers.pop(done, None))
 
     async def _greet(self, connection: socket.socket) -> None:
-        loop = asyncio.get_running_loop()
         is_local = connection.family == socket.AF_UNIX
         # The event loop gets a duplicate, which it owns and closes whatever becomes of the handshake.
         with connection, suppress(OSError):
@@ -78,9 +108,26 @@ class Listener:
                 if first == PREAMBLE:
                     self._courier(connection)
                 elif first:
-                    await loop.connect_accepted_socket(
-                        self._http, connection.dup(), ssl=None if is_local else self._tls
-                    )
+                    await self._serve_until_known(connection, None if is_local else self._tls)
+
+    async def _serve_until_known(self, connection: socket.socket, tls: ssl.SSLContext | None) -> None:
+        protocol = self._http()
+        known = self._unknown[protocol] = asyncio.Event()
+        try:
+            await asyncio.get_running_loop().connect_accepted_socket(
+                lambda: protocol, connection.dup(), ssl=tls
+            )
+            await known.wait()
+        finally:
+            del self._unknown[protocol]
+            if not known.is_set():
+                with suppress(OSError):
+                    connection.shutdown(socket.SHUT_RDWR)
+
+    def recognise(self, protocol: asyncio.Protocol) -> None:
+        """Spares a connection that has shown who it is. The others are closed after a short while."""
+        if known := self._unknown.get(protocol):
+            known.set()
 
 
 async def _first_byte(connection: socket.socket) -> bytes:

@@ -3,70 +3,143 @@
 import asyncio
 import gc
 import logging
+import os
 import resource
 import signal
 import socket
 import sys
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from kuntur import __version__
 from kuntur.core import state as core
+from kuntur.errors import KunturError
 from kuntur.protocol.courier import CourierSettings
+from kuntur.protocol.transfer import Endpoint
 from kuntur.scheduler import http
+from kuntur.scheduler.access_routes import AccessRoutes
 from kuntur.scheduler.auth import Gate
 from kuntur.scheduler.courier_link import CourierLink
 from kuntur.scheduler.engine import Engine
 from kuntur.scheduler.history import History
 from kuntur.scheduler.job_routes import JobRoutes
-from kuntur.scheduler.listener import Listener, listen_locally
+from kuntur.scheduler.listener import Listener, listen_locally, listen_on_network, public_host
+from kuntur.scheduler.machine_routes import MachineRoutes
 from kuntur.scheduler.worker_links import WorkerLinks
 from kuntur.settings import Settings
 from kuntur.store.sqlite import Store
-from kuntur.system import daemon
-from kuntur.system.home import Home
+from kuntur.system import accounts, daemon, tls
+from kuntur.system.home import Home, closed_ancestor, open_to_pass
 
 DESCRIPTORS_WANTED = 65536
 
 log = logging.getLogger(__name__)
 
 
-async def serve(home: Home, settings: Settings) -> None:
+async def serve(home: Home, settings: Settings, listen: tuple[str, int] | None, multi_user: bool) -> None:
     """The caller holds the scheduler's lock."""
     _tune_process()
+    spool = home.folder("spool")
+    if multi_user:
+        _open_to_users(home, spool)
     store = Store(home.store)
     store.migrate()
-    gate = Gate()
-    name = f"{gate.owner}@{socket.gethostname()}"
-    engine = Engine(core.Settings(name, "<127.0.0.1:0>", store.secret(), settings.file_system_domain), store)
-    history = History(Store(home.store), name)
+    _check_mode(store, multi_user)
+    listening: list[socket.socket] = []
+    endpoint = certificate = None
+    if listen:
+        from kuntur.scheduler.certificate import ensure_certificate  # A personal pool need not load it.
+
+        listening.append(listen_on_network(*listen))
+        host = settings.network_hostname or public_host(listen[0])
+        certificate = home.join("tls.pem")
+        endpoint = Endpoint(
+            host=host, port=listening[0].getsockname()[1], pin=ensure_certificate(certificate)
+        )
+
+    name = f"{accounts.name_of(os.geteuid())}@{socket.gethostname()}"
+    engine = Engine(
+        core.Settings(
+            name,
+            f"<{endpoint or '127.0.0.1:0'}>",
+            store.secret(),
+            settings.file_system_domain,
+            settings.uid_domain,
+            multi_user,
+            os.fsencode(spool),
+        ),
+        store,
+    )
+    history, gate = History(Store(home.store), name), Gate(engine, settings.admins)
+    lanes = home.folder("locks", "lanes")
     courier = CourierLink(
         engine,
-        CourierSettings(home.log("courier"), settings.log_bytes, home.folder("locks", "lanes"), False, None),
+        CourierSettings(home.log("courier"), settings.log_bytes, lanes, spool, multi_user, certificate),
     )
-    app = web.Application(middlewares=[http.refusals])
-    app.add_routes([*JobRoutes(engine, history, gate).routes(), *WorkerLinks(engine, gate).routes()])
-    runner = web.AppRunner(app, access_log=None)
-    await runner.setup()
-    assert runner.server is not None
-    listener = Listener(runner.server, courier.hand_over, None)
+    links = WorkerLinks(engine, gate)
+    parts = (
+        JobRoutes(engine, history, gate),
+        AccessRoutes(engine, gate, endpoint),
+        MachineRoutes(engine, gate, links, home),
+        links,
+    )
+    server = await _http_server([route for part in parts for route in part.routes()])
+    listener = Listener(server, courier.hand_over, tls.server_context(certificate) if certificate else None)
+    gate.recognise = listener.recognise
+    listening.append(listen_locally(home.socket, 0o666 if multi_user else 0o600))
     gc.freeze()
     log.info(
-        "Kuntur %s is serving %s, with %d jobs in the queue.",
+        "Kuntur %s is serving %s, with %d jobs queued.",
         __version__,
         home.path,
         engine.state.queue.totals.total(),
     )
+    if endpoint:
+        log.info("Workers can join at %s, with the string that `kuntur invite` prints.", endpoint)
     try:
         await daemon.until_one_ends(
-            engine.run(),
-            courier.run(),
-            listener.accept_from(listen_locally(home.socket, 0o600)),
-            _stop_on_signal(engine, gate),
+            engine.run(), courier.run(), _stop_on_signal(engine, gate), *map(listener.accept_from, listening)
         )
     finally:
         history.close()
         engine.close()
+
+
+def _open_to_users(home: Home, spool: str) -> None:
+    if os.geteuid() != 0:
+        raise KunturError(
+            "--multi-user has to act as each user, which only root may. Start the server as root."
+        )
+    if closed := closed_ancestor(home.path):
+        raise KunturError(
+            f"Users could not reach the pool through {closed}. Set KUNTUR_HOME to /var/lib/kuntur."
+        )
+    for folder in (home.path, spool):
+        open_to_pass(folder)
+
+
+def _check_mode(store: Store, multi_user: bool) -> None:
+    """Otherwise a forgotten flag would run everybody's jobs as root."""
+    was_multi_user = store.constant("multi_user", multi_user)
+    if was_multi_user != multi_user:
+        made, remedy = ("with", "Add") if was_multi_user else ("without", "Drop")
+        raise KunturError(
+            f"This pool was made {made} --multi-user. {remedy} the flag, or set KUNTUR_HOME to a new folder."
+        )
+
+
+async def _http_server(routes: list[web.RouteDef]) -> web.Server:
+    # Anybody can send what is not HTTP, and that deserves no traceback in the log.
+    logging.getLogger("aiohttp.server").addFilter(
+        lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
+    )
+    app = web.Application(middlewares=[http.refusals])
+    app.add_routes(routes)
+    runner = web.AppRunner(app, access_log=None, auto_decompress=False)
+    await runner.setup()
+    assert runner.server is not None
+    return runner.server
 
 
 def _tune_process() -> None:

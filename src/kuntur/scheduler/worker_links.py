@@ -13,6 +13,7 @@ from kuntur import __version__
 from kuntur.core.leases import LinkClosed, LinkMessage, LinkOpened
 from kuntur.core.state import HangUp, Send
 from kuntur.protocol import link as wire
+from kuntur.protocol.peek import Answer, Piece, Question, Window
 from kuntur.protocol.version import PROTOCOL, PROTOCOL_HEADER
 from kuntur.scheduler.auth import Gate
 from kuntur.scheduler.engine import Engine
@@ -20,15 +21,24 @@ from kuntur.scheduler.http import Denied
 
 # A worker that has this many messages unread is cut off. Its next link starts from the current state.
 UNSENT_MAX = 1000
+# Bounds how much can stand between a worker's renewals on its link.
+QUESTIONS_MAX = 8
 
 log = logging.getLogger(__name__)
-_reports = msgpack.Decoder(wire.Reports)
+_messages: msgpack.Decoder[wire.Reports | Answer] = msgpack.Decoder(wire.Reports | Answer)
 
 
 class _Connection:
     def __init__(self, transport: asyncio.Transport) -> None:
         self.transport = transport
-        self.unsent: asyncio.Queue[wire.Orders] = asyncio.Queue(UNSENT_MAX)
+        self.unsent: asyncio.Queue[wire.Orders | Question] = asyncio.Queue(UNSENT_MAX)
+        self.questions: dict[int, asyncio.Future[Piece]] = {}
+
+    def send(self, message: wire.Orders | Question) -> None:
+        try:
+            self.unsent.put_nowait(message)
+        except asyncio.QueueFull:
+            self.transport.abort()
 
 
 class WorkerLinks:
@@ -44,10 +54,24 @@ class WorkerLinks:
 
     def _send(self, effect: Send) -> None:
         if connection := self._connections.get(effect.link):
-            try:
-                connection.unsent.put_nowait(effect.orders)
-            except asyncio.QueueFull:
-                connection.transport.abort()
+            connection.send(effect.orders)
+
+    async def ask(self, link: int | None, run: int | None, file: str, window: Window) -> Piece:
+        connection = self._connections.get(link or 0)
+        if connection is None:
+            return Piece(error="its worker is not connected")
+        if len(connection.questions) >= QUESTIONS_MAX:
+            return Piece(error="its worker is busy with other such requests")
+        call = next(self._numbers)
+        answer: asyncio.Future[Piece] = asyncio.get_running_loop().create_future()
+        connection.questions[call] = answer
+        connection.send(Question(call, run, file, window))
+        try:
+            return await asyncio.wait_for(answer, wire.SILENCE_SECONDS)
+        except TimeoutError:
+            return Piece(error="its worker does not answer")
+        finally:
+            del connection.questions[call]
 
     def _hang_up(self, effect: HangUp) -> None:
         if connection := self._connections.get(effect.link):
@@ -61,6 +85,12 @@ class WorkerLinks:
                     f"The scheduler (Kuntur {__version__}) speaks protocol {PROTOCOL} and this worker speaks "
                     f"{theirs!a}. Install the same release on both."
                 )
+            if self._engine.state.settings.multi_user and (
+                why := request.headers.get(wire.NO_ACCOUNTS_HEADER)
+            ):
+                raise Denied(
+                    f"This worker cannot keep the jobs of the pool's users apart: {ascii(why)[1:-1]}"
+                )
         except Denied as refusal:
             refusal.headers = {wire.REJECTION_HEADER: str(refusal)}
             raise
@@ -70,7 +100,8 @@ class WorkerLinks:
         identity = self._admit(request)
         socket = web.WebSocketResponse(max_msg_size=wire.REPORT_BYTES_MAX, compress=False)
         await socket.prepare(request)
-        if (transport := request.transport) is None:
+        # The credential may have been revoked during the handshake.
+        if (transport := request.transport) is None or not self._gate.is_valid(identity):
             return socket
         number, connection = next(self._numbers), _Connection(transport)
         address = f"<{request.remote or '127.0.0.1'}:0>"
@@ -80,7 +111,13 @@ class WorkerLinks:
         log.info("Worker %s connected from %s.", identity, address)
         try:
             while (message := await socket.receive(2 * wire.SILENCE_SECONDS)).type is WSMsgType.BINARY:
-                self._engine.handle(LinkMessage(number, _reports.decode(message.data)))
+                decoded = _messages.decode(message.data)
+                if isinstance(decoded, wire.Reports):
+                    self._engine.handle(LinkMessage(number, decoded))
+                elif (answer := connection.questions.get(decoded.call)) and not answer.done():
+                    answer.set_result(decoded.piece)
+                # A worker that sends without pause must not keep the loop to itself.
+                await asyncio.sleep(0)
         except (msgspec.DecodeError, UnicodeError, RecursionError, TimeoutError) as error:
             log.warning("Worker %s sent no valid message: %r", identity, error)
         finally:

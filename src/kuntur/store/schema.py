@@ -19,6 +19,8 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             serial INTEGER PRIMARY KEY, cluster INTEGER NOT NULL, stop INTEGER NOT NULL, record BLOB NOT NULL
         )""",
         "CREATE UNIQUE INDEX history_by_job ON history (cluster, stop)",
+        "CREATE TABLE credentials (id TEXT PRIMARY KEY, record BLOB NOT NULL) WITHOUT ROWID",
+        "CREATE TABLE drained (identity TEXT PRIMARY KEY) WITHOUT ROWID",
         "CREATE TABLE runs (id INTEGER PRIMARY KEY, record BLOB NOT NULL)",
         """CREATE TABLE outbox (
             owner TEXT NOT NULL, path BLOB NOT NULL, serial INTEGER NOT NULL, entry BLOB NOT NULL,

@@ -14,6 +14,7 @@ from kuntur.protocol.records import (
     Changes,
     ClusterRecord,
     Counters,
+    Credential,
     LogKey,
     OutboxRow,
     Reservation,
@@ -47,6 +48,12 @@ def statements_for(changes: Changes) -> Statements:
         ),
         ("REPLACE INTO failures VALUES (?, ?)", list(changes.failures.items())),
         *_put_or_delete("reservations", ("owner", "key"), changes.reservations),
+        *_put_or_delete("credentials", ("id",), {(key,): held for key, held in changes.credentials.items()}),
+        ("REPLACE INTO drained VALUES (?)", [(key,) for key, drained in changes.drained.items() if drained]),
+        (
+            "DELETE FROM drained WHERE identity = ?",
+            [(key,) for key, drained in changes.drained.items() if not drained],
+        ),
         *_put_or_delete("spans", ("cluster", "stop"), changes.spans),
         *_put_or_delete("runs", ("id",), {(run,): record for run, record in changes.runs.items()}),
         (
@@ -141,10 +148,14 @@ class Store:
             for sql, rows in statements:
                 self._db.executemany(sql, rows)
 
-    def secret(self) -> bytes:
+    def constant(self, name: str, first_value: T) -> T:
+        """A value that is fixed for good by the first to ask for it."""
         with self._transaction("write to"):
-            self._db.execute("INSERT OR IGNORE INTO meta VALUES ('secret', ?)", (_encode(os.urandom(32)),))
-        return self._records(bytes, "SELECT record FROM meta WHERE name = 'secret'")[0]
+            self._db.execute("INSERT OR IGNORE INTO meta VALUES (?, ?)", (name, _encode(first_value)))
+        return self._records(type(first_value), "SELECT record FROM meta WHERE name = ?", name)[0]
+
+    def secret(self) -> bytes:
+        return self.constant("secret", os.urandom(32))
 
     def load(self) -> Snapshot:
         with self._transaction("read"):
@@ -165,6 +176,8 @@ class Store:
                     LogKey(owner, path): at
                     for owner, path, at in self._db.execute("SELECT * FROM log_offsets")
                 },
+                self._records(Credential, "SELECT record FROM credentials"),
+                [identity for (identity,) in self._db.execute("SELECT identity FROM drained")],
             )
 
     def _records(self, kind: type[T], sql: str, *parameters: object) -> list[T]:

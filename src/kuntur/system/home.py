@@ -62,3 +62,18 @@ def sync_directory(path: str | bytes) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def open_to_pass(folder: str) -> None:
+    """Lets other accounts reach a name that they know in the folder, but not list it."""
+    os.chmod(folder, os.stat(folder).st_mode & 0o7777 | 0o011)
+
+
+def closed_ancestor(path: str) -> str | None:
+    """A folder above `path` that other accounts cannot pass through."""
+    path = os.path.realpath(path)
+    while path != "/":
+        path = os.path.dirname(path)
+        if not os.stat(path).st_mode & 0o001:
+            return path
+    return None

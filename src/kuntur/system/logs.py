@@ -1,21 +1,42 @@
 """The daemons' own logs."""
 
 import logging
+import os
 import sys
 import threading
-from logging.handlers import RotatingFileHandler
+from contextlib import suppress
 
 LOG_BYTES_DEFAULT = 10 << 20
+DATE_FORMAT = "%Y-%m-%d %H:%M:%S"
+
+
+class LogFile:
+    """Becomes NAME.1 when it is full. Cheap enough for a line a job, which `logging` is not."""
+
+    def __init__(self, path: str, size: int) -> None:
+        self._path = path
+        self._size = size
+        self._descriptor = self._open()
+
+    def _open(self) -> int:
+        return os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+
+    def write(self, text: str) -> None:
+        """A full disk must not stop a daemon for the sake of its log."""
+        with suppress(OSError):
+            if os.lseek(self._descriptor, 0, os.SEEK_END) >= self._size:
+                with suppress(FileNotFoundError):
+                    os.replace(self._path, f"{self._path}.1")
+                full, self._descriptor = self._descriptor, self._open()
+                os.close(full)
+            os.write(self._descriptor, text.encode(errors="backslashreplace"))
 
 
 def start_logging(path: str, size: int = LOG_BYTES_DEFAULT, *, echo: bool = False) -> None:
-    """Keeps the current file and one before it. With `echo`, lines go to stderr too."""
-    handlers: list[logging.Handler] = [
-        RotatingFileHandler(path, maxBytes=size, backupCount=1, encoding="utf-8", errors="backslashreplace")
-    ]
-    if echo:
-        handlers.append(logging.StreamHandler(sys.stderr))
+    """With `echo`, lines go to stderr too."""
+    streams = [LogFile(path, size), sys.stderr] if echo else [LogFile(path, size)]
+    handlers = [logging.StreamHandler(stream) for stream in streams]
     logging.basicConfig(
-        level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S", handlers=handlers
+        level=logging.INFO, format="%(asctime)s %(message)s", datefmt=DATE_FORMAT, handlers=handlers
     )
     threading.excepthook = lambda failure: logging.error("A thread failed", exc_info=failure.exc_value)

@@ -11,6 +11,11 @@ UNIX_PATH_MAX = 100
 CONNECT_SECONDS = 15.0
 
 
+class WrongCertificate(OSError):
+    def __init__(self) -> None:
+        super().__init__("its certificate is not the one that the join string names")
+
+
 @contextmanager
 def short_path(path: bytes) -> Iterator[bytes]:
     """A name for a Unix socket that fits in `sockaddr_un`, however deep its folder is."""
@@ -47,11 +52,3 @@ def dial(endpoint: Endpoint, preamble: bytes = b"") -> socket.socket:
     except BaseException:
         connection.close()
         raise
-
-
-def describe(endpoint: Endpoint) -> str:
-    if endpoint.path:
-        return os.fsdecode(endpoint.path)
-    return (
-        f"[{endpoint.host}]:{endpoint.port}" if ":" in endpoint.host else f"{endpoint.host}:{endpoint.port}"
-    )

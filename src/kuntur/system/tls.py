@@ -6,11 +6,7 @@ import ssl
 from functools import cache
 
 from kuntur.protocol.transfer import Endpoint
-
-
-class WrongCertificate(OSError):
-    def __init__(self) -> None:
-        super().__init__("its certificate is not the one that the join string names")
+from kuntur.system.sockets import WrongCertificate
 
 
 @cache

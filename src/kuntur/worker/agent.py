@@ -5,6 +5,7 @@ import logging
 import os
 import signal
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -19,6 +20,7 @@ from kuntur.protocol.link import Hold, HoldCode
 from kuntur.settings import Settings
 from kuntur.worker.custody import Custody
 from kuntur.worker.keeper.processes import boot_time
+from kuntur.worker.run_log import RunLog
 from kuntur.worker.sandboxes import Sandbox, Sandboxes, ad_file
 from kuntur.worker.tenants import Tenants
 
@@ -37,11 +39,14 @@ class Agent:
         endpoint: transfer.Endpoint,
         sandboxes: Sandboxes,
         results: list[core.Tenancy],
+        tenants: Tenants,
+        run_log: RunLog,
     ) -> None:
         self.core = core.Worker(hello, results)
         self.custody = Custody(worker_key, self._on_keeper_report, self._on_keeper_lost)
         self.sandboxes = sandboxes
-        self.tenants = Tenants()
+        self._tenants = tenants
+        self._run_log = run_log
         self.send: Callable[[wire.Reports], None] = lambda reports: None
         self.hang_up: Callable[[], object] = lambda: None
         self._hello = hello
@@ -72,6 +77,7 @@ class Agent:
     def _act(self) -> None:
         while effects := self.core.drain():
             if overdue := {effect.run for effect in effects if isinstance(effect, core.Fence)}:
+                log.warning("Killing %d jobs whose leases have run out.", len(overdue))
                 self.custody.fence(overdue)
             for effect in effects:
                 if not isinstance(effect, core.Fence):
@@ -96,12 +102,15 @@ class Agent:
             for run, sandbox in list(self.sandboxes.by_run.items()):
                 if run in self.core.runs and self.core.runs[run].stage is core.Stage.LAUNCHED:
                     place = sandbox.place
-                    answer = await self.sandboxes.ask_porter(place.account, transfer.Measure(place.sandbox))
-                    if isinstance(answer, transfer.Done):
-                        self.core.on_usage(run, wire.Usage(disk_kib=answer.disk_kib), boot_time())
+                    measuring = self.sandboxes.ask_porter(place.account, transfer.Measure(place.sandbox))
+                    with suppress(TimeoutError):
+                        answer = await asyncio.wait_for(measuring, DISK_SAMPLE_SECONDS)
+                        if isinstance(answer, transfer.Done):
+                            self.core.on_usage(run, wire.Usage(disk_kib=answer.disk_kib), boot_time())
 
     def _on_keeper_report(self, report: keeper.KeeperReport) -> None:
         if isinstance(report, keeper.Gone):
+            self._run_log.ended(self.core.runs[report.run].order, report)
             self.core.on_gone(report, boot_time())
         elif isinstance(report, keeper.Launched):
             self.core.on_launched(report, boot_time())
@@ -128,7 +137,7 @@ class Agent:
             self.in_background(self._fetch_inputs(sandbox, order.ticket))
 
     def _make_sandbox(self, order: wire.Start) -> Sandbox:
-        place = self.tenants.place_for(
+        place = self._tenants.place_for(
             order, self.sandboxes.path_for(order.run), self.sandboxes.by_run.values()
         )
         sandbox = self.sandboxes.by_run[order.run] = Sandbox(order, place)
@@ -177,6 +186,7 @@ class Agent:
     def _begin(self, effect: core.Begin) -> None:
         program = self.sandboxes.by_run[effect.run].program
         assert program is not None
+        self._run_log.started(self.core.runs[effect.run].order, program)
         self.custody.send(keeper.Launch(effect.run, effect.deadline, program))
 
     def _signal(self, effect: core.Signal) -> None:

@@ -17,7 +17,10 @@ from kuntur.worker.agent import Agent
 from kuntur.worker.custody import sweep
 from kuntur.worker.identity import begin_life
 from kuntur.worker.keeper.processes import boot_time
+from kuntur.worker.peeks import Peeks
+from kuntur.worker.run_log import RunLog
 from kuntur.worker.sandboxes import Sandboxes
+from kuntur.worker.tenants import Tenants
 from kuntur.worker.uplink import Uplink
 
 LEAVE_POLL_SECONDS = 0.02
@@ -39,7 +42,9 @@ async def serve(
     detected = advert.detect(execute)
     size, ad = advert.capacity(settings, detected), advert.machine_ad(settings, detected)
     hello = wire.Hello(lineage.life, 0, name, size, ad, lineage.predecessors, wire.Renew(0, []))
-    agent = Agent(hello, lineage.key, settings, endpoint, sandboxes, results)
+    tenants = Tenants(settings, lineage.key, [execute] if settings.execute else [home.path, execute])
+    run_log = RunLog(home.log("runs"), settings.log_bytes)
+    agent = Agent(hello, lineage.key, settings, endpoint, sandboxes, results, tenants, run_log)
     for leftover in sandboxes.leftovers():
         agent.in_background(sandboxes.remove(leftover, None))
     log.info(
@@ -49,7 +54,7 @@ async def serve(
         agent.custody.run(),
         agent.keep_time(),
         agent.measure_disks(),
-        Uplink(agent, endpoint, credential).run(),
+        Uplink(agent, endpoint, credential, tenants.obstacle(), Peeks(home, sandboxes)).run(),
         _leave_on_signal(agent),
     )
 

@@ -15,23 +15,23 @@ from kuntur.core.files import JOB_AD, MACHINE_AD, STDERR, STDOUT, is_inside, tra
 from kuntur.core.values import readable
 from kuntur.protocol import transfer
 from kuntur.protocol.link import Hold, HoldCode
-from kuntur.protocol.transfer import Accepted, Baseline, Done, Failed, Fetch, Fetched, Interrupted, Upload
+from kuntur.protocol.peek import Piece, Read
+from kuntur.protocol.transfer import Baseline, Done, Failed, Fetch, Fetched, Interrupted, Upload
 from kuntur.system import tls  # noqa: F401  Likewise.
-from kuntur.system.sockets import dial
+from kuntur.system.peek import read_piece
 from kuntur.system.wire import Broken, Wire
 from kuntur.transfer import lanes
+from kuntur.transfer.connect import RECEIPTS, open_transfer
 from kuntur.transfer.stream import FileError, blaming, read_tree, write_stream
 
-Call = Fetch | Upload | transfer.Measure | transfer.Empty
-Answer = Fetched | Done | Failed | Interrupted
+Call = Fetch | Upload | transfer.Measure | transfer.Empty | Read
+Answer = Piece | Fetched | Done | Failed | Interrupted
 
 # Inputs are dated this far back, so that any write by the job changes the date, however coarse the clock.
 BACKDATE_SECONDS = 2
 MISSING_SHOWN = 5
 
 _calls: msgpack.Decoder[Call] = msgpack.Decoder(Call)
-_verdicts: msgpack.Decoder[Accepted | Interrupted] = msgpack.Decoder(Accepted | Interrupted)
-_receipts: msgpack.Decoder[Done | Failed] = msgpack.Decoder(Done | Failed)
 
 
 def answer(worker: Wire) -> None:
@@ -42,6 +42,8 @@ def answer(worker: Wire) -> None:
             result = _fetch(call, worker)
         elif isinstance(call, Upload):
             result = _upload(call, worker)
+        elif isinstance(call, Read):
+            result = read_piece(call.path, call.window)
         elif isinstance(call, transfer.Measure):
             result = Done(_disk_kib(call.sandbox))
         else:
@@ -50,16 +52,6 @@ def answer(worker: Wire) -> None:
     except OSError as error:
         result = Interrupted(readable(str(error)))
     worker.send(result)
-
-
-@contextmanager
-def _connect(call: Fetch | Upload) -> Iterator[Wire]:
-    with Wire(dial(call.endpoint, transfer.PREAMBLE), transfer.FRAME_BYTES_MAX) as courier:
-        courier.connection.settimeout(transfer.STALL_SECONDS)
-        courier.send(transfer.Ask(call.ticket, output=isinstance(call, Upload)))
-        if isinstance(verdict := courier.receive(_verdicts), Interrupted):
-            raise Broken(verdict.reason)
-        yield courier
 
 
 def _check_wanted(worker: Wire) -> None:
@@ -97,7 +89,7 @@ class _Sandbox:
 
 def _fetch(call: Fetch, worker: Wire) -> Fetched | Failed:
     try:
-        with _connect(call) as courier:
+        with open_transfer(call.endpoint, call.ticket, output=False) as courier:
             last, size = write_stream(courier, _Sandbox(call.sandbox), lambda: _check_wanted(worker))
     except FileError as error:
         return Failed(error.hold(HoldCode.INPUT_TRANSFER, "Transfer of input files failed: "))
@@ -138,7 +130,7 @@ def _upload(call: Upload, worker: Wire) -> Done | Failed:
         with blaming(call.sandbox):
             os.chmod(call.sandbox, 0o700)
             outputs = _outputs(call)
-        with _connect(call) as courier:
+        with open_transfer(call.endpoint, call.ticket, output=True) as courier:
             for source, name in outputs:
                 path = os.path.join(call.sandbox, source)
                 if not os.path.lexists(path):
@@ -149,10 +141,10 @@ def _upload(call: Upload, worker: Wire) -> Done | Failed:
                     if isinstance(item, transfer.Chunk):
                         _check_wanted(worker)
                         if courier.has_news():
-                            return courier.receive(_receipts)
+                            return courier.receive(RECEIPTS)
                     courier.put(item)
             courier.send(Done(_disk_kib(call.sandbox), _not_written(missing)))
-            return courier.receive(_receipts)
+            return courier.receive(RECEIPTS)
     except FileError as error:
         return Failed(error.hold(HoldCode.OUTPUT_TRANSFER))
 

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 from contextlib import suppress
+from functools import lru_cache
 
 import msgspec
 from msgspec import Struct, msgpack
@@ -17,10 +18,11 @@ from kuntur.protocol import transfer
 from kuntur.protocol.jobs import Ad
 from kuntur.protocol.keeper import Account, Program
 from kuntur.protocol.link import Start
+from kuntur.protocol.peek import Piece
 from kuntur.system.async_wire import AsyncWire
 from kuntur.transfer.lanes import LaneKey, Lanes
 
-Answer = transfer.Fetched | transfer.Done | transfer.Failed | transfer.Interrupted
+Answer = Piece | transfer.Fetched | transfer.Done | transfer.Failed | transfer.Interrupted
 
 log = logging.getLogger(__name__)
 _answers: msgpack.Decoder[Answer] = msgpack.Decoder(Answer)
@@ -76,7 +78,10 @@ class Sandboxes:
         wire.send(call)
         if sandbox:
             sandbox.call = wire
-        await wire.closed
+        try:
+            await asyncio.shield(wire.closed)
+        finally:
+            wire.abort()
         return answers[0] if answers else transfer.Interrupted("the porter died")
 
     def remember(self, tenancy: Tenancy) -> None:
@@ -147,4 +152,10 @@ class Sandboxes:
 
 
 def ad_file(ad: Ad) -> bytes:
-    return values.raw(format_long(ad))
+    return b"".join(map(_line, sorted(ad.items())))
+
+
+@lru_cache(maxsize=4096)
+def _line(attribute: tuple[str, str]) -> bytes:
+    """Most lines are the same from one job to the next."""
+    return values.raw(format_long(dict([attribute])))

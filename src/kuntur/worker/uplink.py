@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import random
+from collections.abc import Callable
 from contextlib import ExitStack
 
 import aiohttp
@@ -11,11 +12,13 @@ from msgspec import msgpack
 
 from kuntur.errors import KunturError
 from kuntur.protocol import link as wire
+from kuntur.protocol.peek import Answer, Question
 from kuntur.protocol.transfer import Endpoint
 from kuntur.protocol.version import PROTOCOL, PROTOCOL_HEADER
 from kuntur.system import sockets
 from kuntur.worker.agent import Agent
 from kuntur.worker.keeper.processes import boot_time
+from kuntur.worker.peeks import Peeks
 
 PAUSE_SECONDS_FIRST = 0.05
 # Below the silence after which the scheduler would take a clone of us for our successor.
@@ -25,7 +28,7 @@ TCP_CONNECT_SECONDS = 3.0
 HANDSHAKE_SECONDS = 15.0
 
 log = logging.getLogger(__name__)
-_orders = msgpack.Decoder(wire.Orders)
+_messages: msgpack.Decoder[wire.Orders | Question] = msgpack.Decoder(wire.Orders | Question)
 
 
 class Rejected(KunturError):
@@ -33,10 +36,15 @@ class Rejected(KunturError):
 
 
 class Uplink:
-    def __init__(self, agent: Agent, endpoint: Endpoint, credential: str | None) -> None:
+    def __init__(
+        self, agent: Agent, endpoint: Endpoint, credential: str | None, no_accounts: str, peeks: Peeks
+    ) -> None:
+        self._peeks = peeks
         self._agent = agent
         self._endpoint = endpoint
         self._headers = {PROTOCOL_HEADER: str(PROTOCOL)}
+        if no_accounts:
+            self._headers[wire.NO_ACCOUNTS_HEADER] = ascii(no_accounts)[1:-1]
         if credential:
             self._headers["Authorization"] = f"Bearer {credential}"
 
@@ -47,7 +55,7 @@ class Uplink:
                 trouble = await self._connect_once()
                 pause, last_trouble = PAUSE_SECONDS_FIRST, ""
             except (aiohttp.ClientError, OSError, msgspec.DecodeError) as error:
-                trouble = f"Cannot reach the scheduler at {sockets.describe(self._endpoint)}: {_cause(error)}"
+                trouble = f"Cannot reach the scheduler at {self._endpoint}: {_cause(error)}"
             if trouble != last_trouble:
                 log.warning("%s. Trying again.", last_trouble := trouble)
             # Jittered, so that a pool's workers do not all call a restarted scheduler at once.
@@ -64,7 +72,7 @@ class Uplink:
                 connector, url = aiohttp.UnixConnector(path.decode(errors="surrogateescape")), "http://pool"
             else:
                 connector = aiohttp.TCPConnector(ssl=aiohttp.Fingerprint(endpoint.pin))
-                url = f"https://{sockets.describe(endpoint)}"
+                url = f"https://{endpoint}"
             timeout = aiohttp.ClientTimeout(total=HANDSHAKE_SECONDS, sock_connect=TCP_CONNECT_SECONDS)
             async with aiohttp.ClientSession(connector=connector, timeout=timeout) as session:
                 try:
@@ -77,13 +85,16 @@ class Uplink:
 
     async def _converse(self, link: aiohttp.ClientWebSocketResponse) -> str:
         agent = self._agent
-        outgoing: asyncio.Queue[wire.Reports] = asyncio.Queue()
+        outgoing: asyncio.Queue[wire.Reports | Answer] = asyncio.Queue()
 
         async def speak() -> None:
             while True:
                 await link.send_bytes(msgpack.encode(await outgoing.get()))
 
-        listening, speaking = asyncio.create_task(self._listen(link)), asyncio.create_task(speak())
+        listening, speaking = (
+            asyncio.create_task(self._listen(link, outgoing.put_nowait)),
+            asyncio.create_task(speak()),
+        )
         agent.send, agent.hang_up = outgoing.put_nowait, listening.cancel
         agent.core.on_linked(boot_time())
         agent.act_soon()
@@ -99,14 +110,18 @@ class Uplink:
             agent.core.on_unlinked()
             agent.act_soon()
 
-    async def _listen(self, link: aiohttp.ClientWebSocketResponse) -> None:
+    async def _listen(self, link: aiohttp.ClientWebSocketResponse, send: Callable[[Answer], None]) -> None:
         core = self._agent.core
         while (message := await link.receive()).type is aiohttp.WSMsgType.BINARY:
+            decoded = _messages.decode(message.data)
+            if isinstance(decoded, Question):
+                self._agent.in_background(self._peeks.answer(decoded, send))
+                continue
             was_welcomed, was_refused = core.welcomed, bool(core.refusal)
-            core.on_orders(_orders.decode(message.data), boot_time())
+            core.on_orders(decoded, boot_time())
             self._agent.act_soon()
             if core.welcomed and not was_welcomed:
-                log.info("Connected to %s as %s.", sockets.describe(self._endpoint), core.name)
+                log.info("Connected to %s as %s.", self._endpoint, core.name)
             elif core.refusal and not was_refused:
                 log.warning(
                     "Waiting, because %s. If this home is a copy of that worker's, use an empty one.",
@@ -116,5 +131,5 @@ class Uplink:
 
 def _cause(error: Exception) -> str:
     if isinstance(error, aiohttp.ServerFingerprintMismatch):
-        return "its certificate is not the one that the join string names"
+        return str(sockets.WrongCertificate())
     return getattr(error, "strerror", None) or str(error) or "it does not answer"

@@ -4,15 +4,17 @@ import logging
 import os
 import re
 import socket
+import sys
 
 from msgspec.structs import replace
 
 from kuntur.cli.flags import Arguments, Flag, Syntax
 from kuntur.cli.pool.personal import CONFIG, CPUS
 from kuntur.errors import KunturError
+from kuntur.protocol.access import parse_join
 from kuntur.protocol.transfer import Endpoint
 from kuntur.settings import Settings, load_settings
-from kuntur.system import daemon
+from kuntur.system import children, daemon
 from kuntur.system.home import Home
 from kuntur.system.logs import start_logging
 
@@ -21,15 +23,22 @@ SERVER = Syntax(
     "server",
     "",
     "Runs a scheduler and its courier in the foreground, with no worker.",
-    [CONFIG, QUIET],
-    ["kuntur server"],
+    [
+        Flag("listen", "HOST:PORT", "Take workers and users over TLS here; with no HOST, on every address"),
+        Flag("multi-user", "", "Serve every account of this machine, each kept from the others (needs root)"),
+        CONFIG,
+        QUIET,
+    ],
+    ["kuntur server --listen :9619", "KUNTUR_HOME=/var/lib/kuntur kuntur server --listen :9619 --multi-user"],
 )
 WORKER = Syntax(
     "worker",
-    "JOIN",
-    "Runs a worker in the foreground. JOIN is `local` for the scheduler in the same KUNTUR_HOME.",
+    "[JOIN]",
+    "Runs a worker in the foreground. SIGTERM vacates its jobs in order, and a second one kills them.\n"
+    "JOIN is what `kuntur invite` prints, - to read that from standard input, or `local` for the\n"
+    "scheduler in the same KUNTUR_HOME. A worker that has joined before needs none.",
     [Flag("name", "NAME", "The machine's name in the pool (default: its host name)"), CPUS, CONFIG, QUIET],
-    ["kuntur worker local --cpus 4"],
+    ["kuntur worker kuntur://... --cpus 8", "kuntur worker local"],
 )
 
 
@@ -40,29 +49,60 @@ def _begin(role: str, arguments: Arguments) -> tuple[Home, Settings]:
     start_logging(home.log(role), settings.log_bytes, echo=not arguments.has("quiet"))
     for warning in settings.warnings:
         logging.warning("WARNING: %s", warning)
-    os.chdir("/")
     return home, settings
 
 
 def server(argv: list[str]) -> int:
     arguments = SERVER.parse(argv)
-    from kuntur.scheduler.main import serve
+    listen = None if (text := arguments.value("listen")) is None else _address(text)
+    home, settings = _begin("scheduler", arguments)
+    from kuntur.scheduler.main import serve  # After the lock, so that commands know to wait for us.
 
-    daemon.run(serve(*_begin("scheduler", arguments)))
+    os.chdir("/")
+    daemon.run(serve(home, settings, listen, arguments.has("multi-user")))
     return 0
+
+
+def _address(text: str) -> tuple[str, int]:
+    host, _, port = text.rpartition(":")
+    if not re.fullmatch("[0-9]{1,5}", port) or int(port) > 65535:
+        raise SERVER.error(f"--listen needs HOST:PORT or :PORT, not {text!r}.")
+    return host.strip("[]"), int(port)
 
 
 def worker(argv: list[str]) -> int:
     arguments = WORKER.parse(argv)
-    if arguments.operands != ["local"]:
-        raise WORKER.error("Say which pool to join.")
+    if len(arguments.operands) > 1:
+        raise WORKER.error("Give one join string.")
     name = arguments.value("name") or re.sub(r"[^\w.-]", "-", socket.gethostname())
     if not re.fullmatch(r"[\w.-]{1,100}", name):
         raise KunturError(f"{name!r} cannot name a machine. Use up to 100 letters, digits, dots and dashes.")
     cpus = arguments.integer("cpus", least=1, most=1 << 20)
+    home, settings = _begin("worker", arguments)
+    endpoint, token = _pool_to_join(home, name, arguments, argv)
     from kuntur.worker.main import serve
 
-    home, settings = _begin("worker", arguments)
-    endpoint = Endpoint(path=os.fsencode(home.socket))
-    daemon.run(serve(home, replace(settings, cpus=cpus or settings.cpus), name, endpoint, None))
+    os.chdir("/")
+    daemon.run(serve(home, replace(settings, cpus=cpus or settings.cpus), name, endpoint, token))
     return 0
+
+
+def _pool_to_join(
+    home: Home, name: str, arguments: Arguments, argv: list[str]
+) -> tuple[Endpoint, str | None]:
+    if arguments.operands == ["local"]:
+        return Endpoint(path=os.fsencode(home.socket)), None
+    from kuntur.worker import enrolment
+
+    for given in arguments.operands:
+        text = sys.stdin.readline() if given == "-" else given
+        enrolment.enrol(home, parse_join(text, "The join string", "kuntur invite"), name)
+        if given != "-":
+            # Every job can read our command line, so start again without the invite in it.
+            os.execv(
+                sys.executable,
+                children.command("kuntur", "worker", *(word for word in argv if word != given)),
+            )
+    if (known := enrolment.membership(home)) is None:
+        raise WORKER.error("Say which pool to join, with the string that `kuntur invite` prints.")
+    return known.join.endpoint, known.join.token

@@ -1,0 +1,139 @@
+"""Sends the inputs of spooled jobs to the pool, and brings their outputs back."""
+
+import io
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import BinaryIO
+
+from msgspec.structs import replace
+
+from kuntur.classad.engine import TextScope
+from kuntur.client.connection import Connection
+from kuntur.core import files, spool
+from kuntur.courier import outputs
+from kuntur.errors import KunturError
+from kuntur.protocol import api
+from kuntur.protocol.jobs import SPOOLED, Ad, ClusterSpec
+from kuntur.protocol.transfer import Done, Failed, File, Folder, WriteOutputs
+from kuntur.system.wire import Wire
+from kuntur.transfer.connect import RECEIPTS, open_transfer
+from kuntur.transfer.stream import FileError, blaming, read_tree, write_stream
+
+TRIES = 5
+RETRY_SECONDS = 1.0
+END_OF_EVENT = b"\n...\n"
+_DECIDE_INPUTS = {"iwd", "cmd", "in", "transferin", "transferinput", "transferexecutable"}
+
+
+def send_inputs(connection: Connection, key: str, cluster: ClusterSpec) -> ClusterSpec:
+    """Each file travels once, however many jobs use it. Returns the cluster as it must be submitted."""
+    sources = dict.fromkeys(source for ad in _distinct_jobs(cluster) for source in _sources(ad))
+
+    def send(courier: Wire) -> Done | Failed:
+        for source in sources:
+            for item in read_tree(source, spool.input_name(source)):
+                if courier.has_news():
+                    return courier.receive(RECEIPTS)
+                courier.put(item)
+        courier.send(Done())
+        return courier.receive(RECEIPTS)
+
+    _transfer(connection, api.SpoolAccess(cluster.cluster, key), send, "spool the input files")
+    return replace(cluster, ad={**cluster.ad, SPOOLED: "true"})
+
+
+def _distinct_jobs(cluster: ClusterSpec) -> Iterator[Ad]:
+    for block in cluster.blocks:
+        alike = _DECIDE_INPUTS.isdisjoint(name.lower() for name in block.columns)
+        yield from replace(cluster, blocks=[replace(block, count=1) if alike else block]).ads()
+
+
+def _sources(ad: Ad) -> list[bytes]:
+    return [given.source for given in files.plan_files(TextScope(ad)).inputs]
+
+
+def fetch_outputs(connection: Connection, cluster: int, ads: list[Ad]) -> None:
+    """Puts the jobs' outputs where their submit file said, each whole, and adds to their logs."""
+
+    def receive(courier: Wire) -> Done | Failed:
+        collection = _Collection(ads)
+        try:
+            last, _ = write_stream(courier, collection)
+            if isinstance(last, Done):
+                collection.finish()
+            return last
+        finally:
+            outputs.discard(collection.temporaries.renames)
+
+    request = api.SpoolAccess(cluster, procs=[int(ad["ProcId"]) for ad in ads])
+    _transfer(connection, request, receive, f"collect the outputs of cluster {cluster}")
+
+
+def _transfer(
+    connection: Connection, request: api.SpoolAccess, work: Callable[[Wire], Done | Failed], purpose: str
+) -> None:
+    for tries_left in reversed(range(TRIES)):
+        ticket = connection.call("/v1/spool-tickets", request, api.Ticket).ticket
+        try:
+            with open_transfer(connection.endpoint, ticket, output=request.procs is None) as courier:
+                result = work(courier)
+        except FileError as error:
+            raise KunturError(f"Failed to {purpose}: {error}. Mend that, and try again.") from None
+        except OSError as error:
+            if not tries_left:
+                raise KunturError(f"Failed to {purpose}: {error}. Try again.") from None
+            time.sleep(RETRY_SECONDS)
+        else:
+            if isinstance(result, Failed):
+                raise KunturError(f"Failed to {purpose}: on the scheduler's machine, {result.hold.reason}.")
+            return
+
+
+class _Collection:
+    """A stream's sink. Names begin with a job's proc, or with the spool's folder of logs."""
+
+    def __init__(self, ads: list[Ad]) -> None:
+        jobs = {ad["ProcId"].encode(): TextScope(ad) for ad in ads}
+        self._destinations = {proc: files.Destinations(files.plan_files(job)) for proc, job in jobs.items()}
+        self._logs = {spool.log_name(path): path for job in jobs.values() if (path := files.log_path(job))}
+        self._log_texts: dict[bytes, bytes] = {}
+        self.temporaries = outputs.Temporaries(WriteOutputs(0, os.urandom(8).hex()))
+
+    def _place(self, name: bytes) -> bytes | None:
+        proc, _, name = name.partition(b"/")
+        found = self._destinations[proc].of(name) if proc in self._destinations else None
+        return b"\0".join(found) if found else None
+
+    def folder(self, item: Folder) -> None:
+        if place := self._place(item.name):
+            self.temporaries.folder(Folder(place, item.mode))
+
+    def file(self, item: File) -> AbstractContextManager[BinaryIO]:
+        place = self._place(item.name)
+        return self.temporaries.file(File(place, item.mode)) if place else self._log(item.name)
+
+    @contextmanager
+    def _log(self, name: bytes) -> Iterator[BinaryIO]:
+        yield (text := io.BytesIO())
+        if name in self._logs:
+            self._log_texts[self._logs[name]] = text.getvalue()
+
+    def finish(self) -> None:
+        self.temporaries.sync()
+        outputs.publish(self.temporaries.renames)
+        for path, text in self._log_texts.items():
+            with blaming(path):
+                _merge_log(path, text)
+
+
+def _merge_log(path: bytes, text: bytes) -> None:
+    """The file may hold other jobs' events, and some of these from an earlier collection."""
+    known: set[bytes] = set()
+    with suppress(FileNotFoundError), open(path, "rb") as log:
+        known = set(log.read().split(END_OF_EVENT))
+    with open(path, "ab") as log:
+        log.write(
+            b"".join(event + END_OF_EVENT for event in text.split(END_OF_EVENT)[:-1] if event not in known)
+        )

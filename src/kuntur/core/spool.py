@@ -1,0 +1,67 @@
+"""Jobs whose submitter shares no files with the pool. A folder for each cluster stands in for theirs.
+
+    CLUSTER/in/PATH    the input that has this absolute path on the submitter's machine
+    CLUSTER/out/PROC/  a job's outputs, under the names that they travel by
+    CLUSTER/log/       the job logs
+
+Inputs arrive before the jobs are queued. A completed job stays in the queue until it is removed, so
+that its outputs can be collected, and the folder goes when the cluster's last job does.
+"""
+
+import hashlib
+import posixpath
+
+from msgspec.structs import replace
+
+from kuntur.core import files
+from kuntur.core.job import Job
+from kuntur.protocol.courier import FilePlan, Input
+from kuntur.protocol.jobs import SPOOLED
+
+# As long as HTCondor leaves such a job in its queue.
+KEPT_SECONDS = 10 * 86400
+LOGS = b"log"
+
+
+def is_spooled(job: Job) -> bool:
+    return SPOOLED in job.cluster.spec.ad
+
+
+def folder(spool: bytes, cluster: int) -> bytes:
+    return b"%s/%d" % (spool, cluster)
+
+
+def input_name(source: bytes) -> bytes:
+    return posixpath.normpath(source).lstrip(b"/")
+
+
+def log_name(path: bytes) -> bytes:
+    return b"%s/%s" % (LOGS, hashlib.sha256(path).hexdigest()[:16].encode())
+
+
+def plan_for_run(spool: bytes, job: Job) -> FilePlan:
+    plan = files.plan_files(job)
+    if not is_spooled(job):
+        return plan
+    root = folder(spool, job.cluster.id)
+    results = b"%s/out/%d" % (root, job.proc)
+    return replace(
+        plan,
+        directory=results,
+        inputs=[
+            replace(given, source=b"%s/in/%s" % (root, input_name(given.source))) for given in plan.inputs
+        ],
+        remaps={
+            name: b"%s/%s" % (results, name) for name in (files.STDOUT, files.STDERR) if name in plan.remaps
+        },
+    )
+
+
+def plan_for_upload(spool: bytes, cluster: int) -> FilePlan:
+    return FilePlan(folder(spool, cluster) + b"/in", [], [b"./"], {}, keep_paths=False)
+
+
+def plan_for_download(spool: bytes, cluster: int, procs: list[int]) -> FilePlan:
+    root = folder(spool, cluster)
+    results = [Input(b"%s/out/%d" % (root, proc), b"%d" % proc, optional=True) for proc in procs]
+    return FilePlan(root, [*results, Input(b"%s/%s" % (root, LOGS), LOGS)], [], {}, keep_paths=False)

@@ -1,0 +1,30 @@
+"""The top of the spool, which is the pool's own. What lies in a cluster's folder is its owner's."""
+
+import os
+import shutil
+from contextlib import suppress
+
+from kuntur.core.spool import LOGS
+from kuntur.protocol.courier import PruneSpool
+from kuntur.protocol.keeper import Account
+from kuntur.system.home import sync_directory
+
+
+def open_folder(path: bytes, account: Account | None) -> None:
+    with suppress(FileExistsError):
+        os.mkdir(path, 0o700)
+        logs = os.path.join(path, LOGS)
+        os.mkdir(logs, 0o700)
+        # The folder itself goes last: once it is the owner's, we must not follow a name inside it.
+        if account:
+            for folder in (logs, path):
+                os.chown(folder, account.uid, account.gid)
+        sync_directory(os.path.dirname(path))
+
+
+def prune(spool: str, order: PruneSpool) -> None:
+    keep = set(order.keep)
+    for name in os.listdir(spool):
+        if name.isdecimal() and int(name) <= order.newest and int(name) not in keep:
+            with suppress(RecursionError):
+                shutil.rmtree(os.path.join(spool, name), ignore_errors=True)
