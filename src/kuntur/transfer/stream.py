@@ -71,8 +71,7 @@ def _read(source: bytes, name: bytes, more_mode: int, above: tuple[tuple[int, in
                         os.path.join(source, child), os.path.join(name, child), 0, (*above, here)
                     )
         elif stat.S_ISREG(status.st_mode) or source == b"/dev/null":
-            yield File(name, status.st_mode & 0o777 | more_mode)
-            yield from _read_content(source)
+            yield from _read_file(source, File(name, status.st_mode & 0o777 | more_mode))
         elif not above:
             raise FileError("read", source, errno.EINVAL, "it is neither a file nor a directory")
     except OSError as error:
@@ -83,9 +82,10 @@ def _read(source: bytes, name: bytes, more_mode: int, above: tuple[tuple[int, in
         raise FileError("read", source, errno.EINVAL) from None
 
 
-def _read_content(source: bytes) -> Iterator[Item]:
+def _read_file(source: bytes, header: File) -> Iterator[Item]:
     digest = hashlib.sha256()
     with open(source, "rb", buffering=0) as file:
+        yield header  # Only now, so that a stream can go on after a file that would not open.
         while data := file.read(CHUNK_BYTES):
             digest.update(data)
             yield Chunk(memoryview(data))
