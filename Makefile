@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
-BIN := $(abspath $(VENV))/bin
+SEEDS ?= 100000
+BIN := $(VENV)/bin
 
-.PHONY: env demo test test-lab lint bench clean
+.PHONY: env demo test test-lab sim lint bench clean
 
 env: $(VENV)/.dev
 
@@ -16,8 +17,28 @@ $(VENV)/.dev: $(VENV)/.installed
 	$(BIN)/pip install --quiet --disable-pip-version-check --requirement requirements-dev.txt
 	@touch $@
 
+# Runs in a copy of the example, on a pool of its own that is stopped afterwards.
+demo: $(VENV)/.installed
+	rm -rf build/demo && mkdir -p build && cp -R examples/sweep build/demo
+	@kuntur="$$(cd $(BIN) && pwd)/kuntur" && cd build/demo && \
+	unset KUNTUR_POOL && export KUNTUR_HOME="$$(mktemp -d)" && \
+	trap '"$$kuntur" down; rm -rf "$$KUNTUR_HOME"' EXIT && trap 'exit 130' INT TERM && \
+	echo "kuntur run sweep.sub" && "$$kuntur" run sweep.sub && \
+	echo "The results are in build/demo/results."
+
 test: env
 	$(BIN)/pytest -q --numprocesses 3 --dist loadfile
+
+# Needs root. ONLY=word picks tests by name. Most of them wait for leases, so many can run at once.
+test-lab: env
+	tests/support/prepare-lab
+	$(BIN)/pytest -q --numprocesses 4 -m lab $(if $(ONLY),-k '$(ONLY)')
+
+sim: env
+	$(BIN)/python -m tests.sim --seeds $(SEEDS)
+
+bench: $(VENV)/.installed
+	$(BIN)/python benchmarks/short_jobs.py
 
 lint: env
 	$(BIN)/ruff check .

@@ -75,13 +75,20 @@ class Connection:
     def call(self, path: str, request: object, reply: type[T], *, repeatable: bool = True) -> T:
         """A `repeatable` request is sent again if the scheduler goes down before it has answered."""
         deadline = time.monotonic() + self._patience
+        interruption: Exception | None = None
         while True:
             try:
                 with self._send(path, request) as response:
                     return json.decode(response.read(), type=reply)
+            except NoPool:
+                if interruption is None:
+                    raise
+                # The first try may have taken effect, so "no pool is running" would mislead.
+                raise _cut_off(interruption) from None
             except (OSError, http.client.HTTPException) as error:
                 if not repeatable or time.monotonic() > deadline:
                     raise _cut_off(error) from None
+                interruption = error
                 time.sleep(RETRY_PAUSE_SECONDS)
 
     def stream(self, path: str, request: object, line: type[T]) -> Iterator[T]:

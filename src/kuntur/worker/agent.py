@@ -18,6 +18,7 @@ from kuntur.protocol import keeper, transfer
 from kuntur.protocol import link as wire
 from kuntur.protocol.link import Hold, HoldCode
 from kuntur.settings import Settings
+from kuntur.system.daemon import crash
 from kuntur.worker.custody import Custody
 from kuntur.worker.keeper.processes import boot_time
 from kuntur.worker.run_log import RunLog
@@ -75,6 +76,13 @@ class Agent:
             asyncio.get_running_loop().call_soon(self._act)
 
     def _act(self) -> None:
+        try:
+            self._perform_effects()
+        except Exception as error:
+            crash(error)
+        self._is_due = False
+
+    def _perform_effects(self) -> None:
         while effects := self.core.drain():
             if overdue := {effect.run for effect in effects if isinstance(effect, core.Fence)}:
                 log.warning("Killing %d jobs whose leases have run out.", len(overdue))
@@ -82,12 +90,16 @@ class Agent:
             for effect in effects:
                 if not isinstance(effect, core.Fence):
                     self._performers[type(effect)](effect)
-        self._is_due = False
 
     def in_background(self, work: Coroutine[None, None, None]) -> None:
         task = asyncio.create_task(work)
         self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        task.add_done_callback(self._on_task_done)
+
+    def _on_task_done(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            crash(error)  # The core would wait for its answer for ever.
 
     async def keep_time(self) -> None:
         while True:
