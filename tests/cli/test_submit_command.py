@@ -125,7 +125,7 @@ def test_only_the_log_is_created(submit, tmp_path):
         (["two.sub", "-append", "hold true"], "<command line>:1: "),
         (["two.sub", "-maxjobs", "1"], "over the limit of 1 "),
         (["two.sub", "two.sub", "-single-cluster"], "second cluster"),
-        (["two.sub", "-spool"], "does not support HTCondor's flag -spool"),
+        (["two.sub", "-dump"], "does not support HTCondor's flag -dump"),
         (["-dry-run", "two.sub"], "followed by the file to write"),
     ],
 )

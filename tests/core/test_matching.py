@@ -109,6 +109,19 @@ def test_jobs_that_are_plainly_too_large_cost_no_evaluation(bench, monkeypatch):
     assert len(tried) <= 6
 
 
+@pytest.mark.parametrize(
+    ("request_memory", "tries"),
+    [("2 * Base", 1), ("Base + TARGET.Cpus", 2), ("Base + Cpus", 2), ("Later", 2)],
+)
+def test_a_request_is_worked_out_again_only_if_it_can_change(bench, monkeypatch, request_memory, tries):
+    tried, fit = [], matching.Group.fit
+    monkeypatch.setattr(matching.Group, "fit", lambda *arguments: tried.append(1) or fit(*arguments))
+    bench.submit(RequestMemory=request_memory, Base=5000, Later="time()")
+    bench.join("one")
+    bench.join("two")
+    assert len(tried) == tries
+
+
 def fits(job, machine, size):
     offer = Offer(machine, size)
     request = Resources(*(max(1, values.whole(job, key, offer) or 1) for key in matching.REQUESTS))

@@ -10,7 +10,7 @@ from kuntur.cli.flags import Arguments, Flag, Syntax
 from kuntur.cli.terminal import advise, count_of, write
 from kuntur.client.pool import Pool
 from kuntur.protocol.api import Act, Acted, Action, HistoryQuery, JobId, JobQuery, Selection
-from kuntur.protocol.jobs import JobRows
+from kuntur.protocol.jobs import JobRows, Status
 
 # Tools follow `rm` with `rm -forcex` and trust the second's status. HTCondor still has the job then, but
 # Kuntur may already have let it go, so for this long a removed job counts as forced out.
@@ -37,7 +37,7 @@ _WORDING: Mapping[Action, _Wording] = {
 }
 # What is true of a job once the action has changed it.
 _GOALS: Mapping[Action, str] = {
-    "remove": "JobStatus == 3 || RemoveReason =!= undefined",
+    "remove": "JobStatus == 3",
     "hold": "JobStatus == 5",
     "release": "JobStatus != 5",
 }
@@ -152,11 +152,17 @@ def _act_together(pool: Pool, request: Act, jobs: list[JobId]) -> set[JobId]:
     """
     if len(jobs) < 2 or (goal := _GOALS.get(request.action)) is None:
         return set()
-    due = _ids(pool.jobs(JobQuery(Selection(jobs, constraint=f"!({goal})"), [])))
+    before = list(pool.jobs(JobQuery(Selection(jobs, constraint=f"!({goal})"), ["JobStatus"])))
+    due = _ids(before)
     if not due or pool.act(replace(request, selection=Selection(due))).done == len(due):
         return set(due)
     query = HistoryQuery(Selection(due, constraint=goal), [])
-    return {*_ids(pool.jobs(JobQuery(query.selection, []))), *_ids(pool.history(query))}
+    changed = {*_ids(pool.jobs(JobQuery(query.selection, []))), *_ids(pool.history(query))}
+    completed = _ids(rows for rows in before if rows.shared["JobStatus"] == str(Status.COMPLETED.value))
+    if completed and request.action == "remove":
+        # A completed job that was waiting in the queue leaves it with its status unchanged.
+        changed.update(_ids(pool.history(HistoryQuery(Selection(completed), []))))
+    return changed
 
 
 def _ids(answer: Iterable[JobRows]) -> list[JobId]:

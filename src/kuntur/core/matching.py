@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec import Struct
 from sortedcontainers import SortedList
 
-from kuntur.classad.engine import TextScope, evaluate_attribute, is_true, parse, references
+from kuntur.classad.engine import Expr, TextScope, evaluate_attribute, is_true, parse, references
 from kuntur.core import values
 from kuntur.core.job import PLAIN_LITERAL, Job
 from kuntur.core.machine import Machine, Offer
@@ -30,7 +30,7 @@ class Group:
     """`waiting` is a heap of (cluster, next proc, the entry's number, index of that proc).
 
     Nothing is taken out of it when a job is held or removed: jobs are checked as they come up.
-    `least` is what can be told of the request without evaluating anything.
+    `least` is as much of the request as is known to hold for any machine at any time.
     """
 
     __slots__ = ("_ad", "least", "number", "owner", "place", "priority", "signature", "waiting")
@@ -68,9 +68,23 @@ class Group:
     def fit(self, offer: Offer, wall: float) -> Resources | None:
         """What one of these jobs needs of the offer, if each side will have the other."""
         request = self.request(offer, wall)
-        if offer.size.covers(request) and self.accepts(offer, wall) and self.is_accepted(offer, wall):
-            return request
-        return None
+        if not offer.size.covers(request):
+            if self._has_fixed_request():
+                self.least = request
+            return None
+        return request if self.accepts(offer, wall) and self.is_accepted(offer, wall) else None
+
+    def _has_fixed_request(self) -> bool:
+        pending, seen = list(REQUESTS), set(REQUESTS)
+        while pending:
+            if isinstance(expression := self.ad.lookup(pending.pop()), Expr):
+                found = references(expression)
+                reads_machine = found.target or any(self.ad.lookup(key) is None for key in found.bare)
+                if reads_machine or found.volatile or found.dynamic:
+                    return False
+                pending += (found.my | found.bare) - seen
+                seen.update(pending)
+        return True
 
 
 def _plain_number(text: str) -> int | None:
