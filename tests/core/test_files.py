@@ -66,7 +66,7 @@ def test_without_a_list_only_top_level_files_have_a_destination():
 
 
 def test_only_directories_that_may_get_a_file_are_checked():
-    assert output_directories(plan(Out="/logs/o")) == [b"/iwd", b"/logs"]
+    assert output_directories(plan(Out="/logs/o")) == [b"/logs/o", b"/iwd/"]
     assert output_directories(plan(TransferOutput="a,b", TransferOutputRemaps="a=/x/a;b=/dev/null")) == [
-        b"/x"
+        b"/x/"
     ]

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from kuntur.classad.engine import evaluate_attribute, is_true
-from kuntur.core import analysis, matching, values
+from kuntur.core import analysis, matching, scheduler, values
 from kuntur.core.machine import Offer
 from kuntur.protocol.api import Selection
 from kuntur.protocol.jobs import PROC_MARK, Status
@@ -171,3 +171,15 @@ def test_no_idle_job_is_left_beside_a_machine_that_fits_it(bench, seed, monkeypa
                 hopeless += not any(fits(job, machine, machine.capacity) for machine in machines)
         assert analysis.unmatched(bench.state, list(queue.clusters))[0] == hopeless
         assert len({(run.cluster, run.proc) for run in bench.runs}) == len(bench.runs)
+
+
+def test_many_unlike_jobs_are_sorted_a_slice_at_a_time(bench, monkeypatch):
+    monkeypatch.setattr(matching, "SORTED_AT_ONCE", 2)
+    bench.submit(9, RequestMemory=list(range(128, 137)))
+    assert groups(bench) == 4
+    bench.act("hold", ids("1.7", "1.8"))
+    bench.act("release", ids("1.7"))
+    while scheduler.next_timer(bench.state) <= bench.now.steady:
+        bench.drain()
+    bench.join()
+    assert bench.finish_all() == [f"1.{proc}" for proc in range(8)]

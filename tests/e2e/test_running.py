@@ -247,3 +247,9 @@ def test_a_start_that_hangs_delays_no_other_job_and_can_be_removed(pool):
     pool.run("rm", cluster)
     until(lambda: "009" in codes(), "the removal")
     assert [ad["NumJobStarts"] for ad in pool.settle(cluster)] == [0] + [1] * 6
+
+
+def test_submit_warns_of_a_script_that_must_run_in_place_and_is_not_executable(pool):
+    write("plain", "#!/bin/sh\n", 0o644)
+    result = pool.run("submit", "-", stdin="executable = plain\nshould_transfer_files = NO\nqueue\n")
+    assert "chmod +x" in result.stderr

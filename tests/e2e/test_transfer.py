@@ -204,3 +204,37 @@ def test_if_needed_transfers_to_another_file_system_domain_and_no_waits(tmp_path
             daemon.terminate()
             daemon.wait(DEADLINE)
     assert [daemon.returncode for daemon in daemons] == [0, 0] and "Traceback" not in pool.logs()
+
+
+def test_two_spellings_of_one_file_get_both_streams(pool):
+    script("work.sh", "echo out; echo err >&2")
+    pool.finish(TRANSFER + "output = both\nerror = ./both\nqueue")
+    assert tree() == {"both": b"out\nerr\n"}
+
+
+def test_submit_says_that_a_job_will_be_held_only_if_it_will(pool):
+    script("work.sh", "true")
+    for setting in ("output = one/out", 'transfer_output_remaps = "a = two/a"'):
+        result = pool.run("submit", "-terse", "-", stdin=f"{TRANSFER}{setting}\nqueue\n")
+        (ad,) = pool.settle(int(result.stdout.split(".")[0]))
+        assert ("will be held" in result.stderr) == (ad["JobStatus"] == 5)
+
+
+def test_a_job_whose_stdout_is_a_directory_is_held_before_it_runs(pool):
+    os.mkdir("out")
+    script("work.sh", "true")
+    ad = pool.finish(TRANSFER + "output = out\nqueue")
+    assert (ad["HoldReasonCode"], ad["NumJobStarts"]) == (12, 0)
+
+
+def test_an_output_that_cannot_be_read_does_not_keep_back_the_others(pool):
+    script("work.sh", "echo said; ln -s nothing link; echo kept > result")
+    ad = pool.finish(TRANSFER + "output = out\nqueue")
+    assert ad["HoldReasonCode"] == 12 and "link" in ad["HoldReason"]
+    assert tree() == {"out": b"said\n", "result": b"kept\n"}
+
+
+def test_a_very_deep_sandbox_is_removed(pool):
+    script("work.sh", "mkdir -p $(yes d/ | head -n 1500 | tr -d '\\n')")
+    assert pool.finish(TRANSFER + "queue")["ExitCode"] == 0
+    assert_tidy(pool)

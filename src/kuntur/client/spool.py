@@ -12,12 +12,12 @@ from msgspec.structs import replace
 from kuntur.classad.engine import TextScope
 from kuntur.client.connection import Connection
 from kuntur.core import files, spool
-from kuntur.courier import outputs
 from kuntur.errors import KunturError
 from kuntur.protocol import api
 from kuntur.protocol.jobs import SPOOLED, Ad, ClusterSpec
 from kuntur.protocol.transfer import Done, Failed, File, Folder, WriteOutputs
 from kuntur.system.wire import Wire
+from kuntur.transfer import outputs
 from kuntur.transfer.connect import RECEIPTS, open_transfer
 from kuntur.transfer.stream import FileError, blaming, read_tree, write_stream
 

@@ -37,7 +37,7 @@ def stream_in_sandbox(job: Scope, key: str) -> bytes | None:
     path = path_of(job, key)
     if path == NULL or not values.boolean(job, switch, True):
         return None
-    if key == "err" and path == path_of(job, "out"):
+    if key == "err" and posixpath.normpath(path) == posixpath.normpath(path_of(job, "out")):
         return stream_in_sandbox(job, "out") or name
     return name or posixpath.basename(path)
 
@@ -80,12 +80,14 @@ def plan_files(job: Scope) -> FilePlan:
         posixpath.normpath(values.raw(source)): posixpath.join(directory, values.raw(target))
         for source, target in split_remaps(values.string(job, "transferoutputremaps")).items()
     }
+    streams = []
     for key in ("out", "err"):
         if name := stream_in_sandbox(job, key):
             listed = posixpath.normpath(values.raw(values.string(job, key)))
+            streams += [] if listed in remaps else [path_of(job, key)]
             remaps[name] = remaps.get(listed) or path_of(job, key)
     outputs = None if job.lookup("transferoutput") is None else _file_list(job, "transferoutput")
-    return FilePlan(directory, inputs, outputs, remaps, keep_paths)
+    return FilePlan(directory, inputs, outputs, remaps, keep_paths, streams)
 
 
 def _file_list(job: Scope, key: str) -> list[bytes]:
@@ -128,8 +130,9 @@ def output_roots(plan: FilePlan) -> set[bytes]:
 
 
 def output_directories(plan: FilePlan) -> list[bytes]:
-    """The directories that must be writable, or creatable, for the results to come back."""
-    directories = {posixpath.dirname(target) for target in plan.remaps.values() if target != NULL}
+    """Where the results will go: files whose directory must exist, and `directories/` that may be made."""
+    remapped = set(plan.remaps.values()) - {NULL, *plan.streams}
+    directories = {posixpath.dirname(target) for target in remapped}
     if plan.outputs is None or not output_roots(plan) <= plan.remaps.keys():
         directories.add(plan.directory)
-    return sorted(directories)
+    return [*plan.streams, *sorted(posixpath.join(directory, b"") for directory in directories)]

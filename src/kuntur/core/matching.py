@@ -2,7 +2,7 @@
 
 import heapq
 from bisect import bisect_left
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
@@ -21,6 +21,7 @@ REQUESTS = ("requestcpus", "requestmemory", "requestdisk")
 ALWAYS_SIGNIFICANT = frozenset({"requirements", "jobprio", "owner", *REQUESTS})
 REFUSALS_KEPT = 50_000
 STALE_JOBS_KEPT = 1000
+SORTED_AT_ONCE = 2000
 
 Signature = tuple[tuple[str, str], ...]
 Place = tuple[int, int, int, int]
@@ -122,6 +123,7 @@ class Matchmaker:
         self._stirred: dict[Machine, None] = {}
         self._refusals: dict[Machine, dict[Resources, set[int]]] = {}
         self._refusal_count = 0
+        self.unsorted: deque[tuple[Job, range]] = deque()
         self.judged: list[Machine] = []
         self.suitable: dict[int, bool] = {}
         self.cpus_in_use: Counter[str] = Counter()
@@ -137,9 +139,26 @@ class Matchmaker:
         job = self._queue.job(span)
         if job.run:
             return  # Released while its run is still being stopped. The eviction brings it back here.
+        procs = range(span.start, span.stop)
+        if span.count > SORTED_AT_ONCE and any(job.varies(key) for key, _ in self._signature(job)):
+            job = job.frozen()
+            later = range(SORTED_AT_ONCE, span.count, SORTED_AT_ONCE)
+            self.unsorted.extend((job, procs[index : index + SORTED_AT_ONCE]) for index in later)
+            procs = procs[:SORTED_AT_ONCE]
+        self._sort(job, procs)
+
+    def sort_some(self) -> None:
+        """Jobs that must be looked at one by one join their groups a slice at a time."""
+        if self.unsorted:
+            self._sort(*self.unsorted.popleft())
+
+    def _sort(self, job: Job, some: range) -> None:
+        span = job.span
+        if span.cluster not in self._queue.clusters:
+            return
         entries = self._entries.setdefault(span.cluster, {})
-        self._jobs_entered += span.count
-        for signature, procs in self.partition(job, range(span.start, span.stop)).items():
+        self._jobs_entered += len(some)
+        for signature, procs in self.partition(job, some).items():
             self._serial += 1
             if (group := self._by_signature.get(signature)) is None:
                 group = Group(self._serial, signature, job.cluster.owner)
@@ -195,6 +214,7 @@ class Matchmaker:
     def regroup(self) -> None:
         for index in (self._by_signature, self._groups, self._entries, self._lines, self._fresh):
             index.clear()
+        self.unsorted.clear()
         self._jobs_entered = 0
         self.forget_refusals()
         for span in self._queue.spans():

@@ -127,7 +127,7 @@ class Queue:
     def _succeeded(self, span: Span) -> bool:
         if span.status is not Status.COMPLETED or span.exit is None or span.exit.by_signal:
             return False
-        return span.exit.code == (values.whole(self.job(span), "successexitcode") or 0)
+        return span.exit.code == (values.whole(self.job(span), "jobsuccessexitcode") or 0)
 
     def _count(self, span: Span, jobs: int) -> None:
         self.totals[span.status] += jobs

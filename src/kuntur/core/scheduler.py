@@ -104,15 +104,17 @@ _TIMERS: dict[str, Callable[[State, str], None]] = {
 
 
 def next_timer(state: State) -> float:
-    return state.timers[0][0]
+    """When `drain` must next be called, if no event comes first."""
+    return state.now.steady if state.matchmaker.unsorted else state.timers[0][0]
 
 
 def drain(state: State, now: Now) -> Batch:
     """Fires the timers that are due, starts what can start, and hands over all that has piled up."""
     state.now = now
-    while next_timer(state) <= now.steady:
+    while state.timers[0][0] <= now.steady:
         _, timer, key = heapq.heappop(state.timers)
         _TIMERS[timer](state, key)
+    state.matchmaker.sort_some()
     first_run = state.counters.run
     for span, machine, request in state.matchmaker.matches(state.machines.values(), now.wall):
         runs.begin(state, span, machine, request)

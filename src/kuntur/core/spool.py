@@ -48,6 +48,7 @@ def plan_for_run(spool: bytes, job: Job) -> FilePlan:
     return replace(
         plan,
         directory=results,
+        streams=[],
         inputs=[
             replace(given, source=b"%s/in/%s" % (root, input_name(given.source))) for given in plan.inputs
         ],

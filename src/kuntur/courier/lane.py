@@ -4,12 +4,12 @@ import os
 
 from msgspec import msgpack
 
-from kuntur.courier import job_log, outputs
+from kuntur.courier import job_log
 from kuntur.protocol.courier import AppendLog, Discard, LogWritten, Publish, Published
 from kuntur.protocol.link import HoldCode
 from kuntur.protocol.transfer import Done, Failed, ReadInputs, WriteOutputs, Written
 from kuntur.system.wire import Wire
-from kuntur.transfer import lanes
+from kuntur.transfer import lanes, outputs
 from kuntur.transfer.stream import FileError, read_tree, write_stream
 
 _calls: msgpack.Decoder[AppendLog | Publish | Discard | ReadInputs | WriteOutputs] = msgpack.Decoder(
@@ -49,8 +49,8 @@ def _publish(call: Publish) -> Published:
 
 def _read_inputs(call: ReadInputs, wire: Wire) -> Done | Failed:
     try:
-        for directory in call.output_directories:
-            outputs.check_directory(directory)
+        for place in call.output_places:
+            outputs.check_place(place)
     except FileError as error:
         return Failed(error.hold(HoldCode.OUTPUT_TRANSFER, "The job's output would have nowhere to go: "))
     try:

@@ -136,8 +136,8 @@ class Progress(Struct, frozen=True):
     """`queued` counts the jobs that are still in the queue.
 
     `failed` counts those that left it without success, for clusters that still have a job in it.
-    `unmatched` counts the idle jobs that no machine in the pool could run even if it were empty, and
-    `unmatched_reason` explains one of them.
+    Once none is running, `unmatched` counts the idle jobs that no machine could run even if it were
+    empty, and `unmatched_reason` explains one of them.
     """
 
     queued: dict[Status, int]
@@ -192,8 +192,8 @@ class Condition(Struct, frozen=True):
 class Analysis(Struct, frozen=True):
     """How `count` like jobs, from `cluster`.`proc` on, fare against the pool's machines if all were empty.
 
-    `attributes` are those that matching reads. If no machine is `able`, `obstacle` completes the
-    sentence "The job ...".
+    `attributes` are those that matching reads. `able` leaves out drained machines. If something keeps
+    the job from starting, `obstacle` completes the sentence "The job ...".
     """
 
     cluster: int

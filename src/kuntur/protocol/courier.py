@@ -32,7 +32,8 @@ class FilePlan(Struct, frozen=True):
     """Which files travel with a run.
 
     `outputs` is None where every new or changed top-level file comes back. `remaps` says where a
-    name goes if not to `directory`, and includes the files that hold stdout and stderr.
+    name goes if not to `directory`, and includes the files that hold stdout and stderr. `streams`
+    are the paths of those two, unless they are remapped.
     """
 
     directory: bytes
@@ -40,11 +41,15 @@ class FilePlan(Struct, frozen=True):
     outputs: list[bytes] | None
     remaps: dict[bytes, bytes]
     keep_paths: bool
+    streams: list[bytes] = []
 
 
 class Rename(Struct, frozen=True, array_like=True):
+    """`modified`, in nanoseconds, tells a target that has been replaced already from the file before it."""
+
     temporary: bytes
     target: bytes
+    modified: int = 0
 
 
 class Manifest(Struct, frozen=True):

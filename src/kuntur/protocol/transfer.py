@@ -84,10 +84,10 @@ Item = Folder | File | Chunk | FileEnd | Done | Failed
 
 
 class ReadInputs(Message, frozen=True):
-    """Answered with a stream, after a check that `output_directories` could take the results."""
+    """Answered with a stream, after a check that `output_places` could take the results."""
 
     inputs: list[Input]
-    output_directories: list[bytes]
+    output_places: list[bytes]
 
 
 class WriteOutputs(Message, frozen=True):

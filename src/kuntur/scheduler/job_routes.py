@@ -172,9 +172,10 @@ class JobRoutes:
                     await self._engine.next_batch()
         queued = {status: jobs for status in Status if (jobs := count(status))}
         failed = sum(queue.failures[number] for number in query.clusters)
-        return await self._reply(
-            api.Progress(queued, failed, *analysis.unmatched(self._engine.reading(), query.clusters))
+        unmatched = (
+            (0, "") if count(Status.RUNNING) else analysis.unmatched(self._engine.reading(), query.clusters)
         )
+        return await self._reply(api.Progress(queued, failed, *unmatched))
 
     async def _log_backlog(self, request: web.Request) -> web.Response:
         caller, query = self._gate.user(request), await http.read(request, api.LogQuery)

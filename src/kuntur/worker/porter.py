@@ -3,7 +3,6 @@
 import encodings.idna  # noqa: F401  Connecting to a host by name would import it after we have lost our rights.
 import errno
 import os
-import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -126,6 +125,7 @@ def _outputs(call: Upload) -> list[tuple[bytes, bytes]]:
 
 def _upload(call: Upload, worker: Wire) -> Done | Failed:
     missing = []
+    unreadable: list[FileError] = []
     try:
         with blaming(call.sandbox):
             os.chmod(call.sandbox, 0o700)
@@ -137,16 +137,30 @@ def _upload(call: Upload, worker: Wire) -> Done | Failed:
                     # A job may tidy its own stdout away, with `rm *`. That is no reason to hold it.
                     missing += [] if source in (STDOUT, STDERR) else [source]
                     continue
-                for item in read_tree(path, name):
+                for item in _readable_items(path, name, unreadable):
                     if isinstance(item, transfer.Chunk):
                         _check_wanted(worker)
                         if courier.has_news():
                             return courier.receive(RECEIPTS)
                     courier.put(item)
-            courier.send(Done(_disk_kib(call.sandbox), _not_written(missing)))
+            courier.send(Done(_disk_kib(call.sandbox), _not_written(missing) or _not_read(unreadable)))
             return courier.receive(RECEIPTS)
     except FileError as error:
         return Failed(error.hold(HoldCode.OUTPUT_TRANSFER))
+
+
+def _readable_items(path: bytes, name: bytes, unreadable: list[FileError]) -> Iterator[transfer.Item]:
+    """What the job itself has left unreadable will stay so: the rest must come back, and release rerun it."""
+    try:
+        yield from read_tree(path, name)
+    except FileError as error:
+        if error.number not in (errno.ENOENT, errno.ELOOP, errno.EACCES, errno.EINVAL):
+            raise
+        unreadable.append(error)
+
+
+def _not_read(errors: list[FileError]) -> Hold | None:
+    return errors[0].hold(HoldCode.OUTPUT_TRANSFER, "and left a bad output: ") if errors else None
 
 
 def _not_written(missing: list[bytes]) -> Hold | None:
@@ -169,15 +183,21 @@ def _disk_kib(sandbox: bytes) -> int:
 
 
 def _empty(sandbox: bytes) -> None:
-    """Jobs leave read-only directories behind, which have to be opened up first."""
-    with suppress(RecursionError):
-        os.chmod(sandbox, 0o700)
-        for folder, subfolders, _ in os.walk(sandbox):
-            for path in (os.path.join(folder, name) for name in subfolders):
-                if not os.path.islink(path):
-                    with suppress(OSError):
-                        os.chmod(path, 0o700)
-        shutil.rmtree(sandbox, ignore_errors=True)
+    """Moves each directory to the top, since a job's tree may be deeper than a path or the stack allows."""
+    pending = [sandbox] if os.path.isdir(sandbox) else []
+    for folder in pending:
+        with suppress(OSError):
+            os.chmod(folder, 0o700)
+            for entry in list(os.scandir(folder)):
+                with suppress(OSError):
+                    if entry.is_dir(follow_symlinks=False):
+                        os.chmod(entry.path, 0o700)  # Jobs leave read-only directories behind.
+                        os.rename(entry.path, moved := os.path.join(sandbox, os.urandom(8).hex().encode()))
+                        pending.append(moved)
+                    else:
+                        os.unlink(entry.path)
+            if folder != sandbox:
+                os.rmdir(folder)
 
 
 if __name__ == "__main__":

@@ -24,6 +24,9 @@ from kuntur.transfer.lanes import LaneKey, Lanes
 
 Answer = Piece | transfer.Fetched | transfer.Done | transfer.Failed | transfer.Interrupted
 
+EMPTY_TRIES = 5
+EMPTY_RETRY_SECONDS = 0.2
+
 log = logging.getLogger(__name__)
 _answers: msgpack.Decoder[Answer] = msgpack.Decoder(Answer)
 
@@ -139,7 +142,10 @@ class Sandboxes:
         return None
 
     async def remove(self, path: bytes, account: Account | None) -> None:
-        await self.ask_porter(account, transfer.Empty(path))
+        for _ in range(EMPTY_TRIES):
+            if isinstance(await self.ask_porter(account, transfer.Empty(path)), transfer.Done):
+                break
+            await asyncio.sleep(EMPTY_RETRY_SECONDS)
         try:
             await asyncio.to_thread(os.rmdir, path)
         except FileNotFoundError:

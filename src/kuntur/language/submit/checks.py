@@ -77,14 +77,14 @@ class FileChecks:
 
     def _measure_programs(self, draft: Draft, sample: "_Sample") -> Series[int]:
         is_in_image = any(draft.get("WantDocker")) or any(draft.get("WantContainer"))
-        attributes = ("Cmd", "TransferExecutable", "Iwd")
+        attributes = ("Cmd", "TransferExecutable", "Iwd", "ShouldTransferFiles")
         sizes = []
-        for program, transfer, directory in sample.of(*attributes):
+        for program, transfer, directory, should in sample.of(*attributes):
             path = os.path.join(directory, program)
             facts = self._examine(path) if program and _is_known(program) else None
             sizes.append(_kib(facts.size) if facts else 0)
             if facts:
-                self._check_program(draft, path, facts, is_transferred=transfer != "false")
+                self._check_program(draft, path, facts, should, is_transferred=transfer != "false")
             elif transfer != "false" and _is_known(program) and not is_in_image:
                 remedy = (
                     "Give its path from here, or set transfer_executable = false if only the machines have it"
@@ -92,7 +92,9 @@ class FileChecks:
                 raise draft.blame("executable", BadValue(f"there is no file {excerpt(path)}", remedy))
         return sample.extend(sizes, *attributes)
 
-    def _check_program(self, draft: Draft, path: str, facts: FileFacts, *, is_transferred: bool) -> None:
+    def _check_program(
+        self, draft: Draft, path: str, facts: FileFacts, should: str, *, is_transferred: bool
+    ) -> None:
         if is_transferred and not facts.size and not facts.is_directory:
             raise draft.blame("executable", BadValue(f"{path} is empty", "Check that it was saved or built"))
         line = self._first_line(path)
@@ -104,7 +106,7 @@ class FileChecks:
             if is_transferred and not self._allow_crlf_script:
                 raise draft.blame("executable", obstacle)
             obstacle.remedy = "Convert it, with dos2unix for one"
-        elif found := self._obstacle(path, facts, line, is_transferred=is_transferred):
+        elif found := self._obstacle(path, facts, line, is_transferred=is_transferred and should != "NO"):
             obstacle = found
         else:
             return
@@ -181,11 +183,14 @@ class FileChecks:
 
     def _check_output(self, draft: Draft, command: str, directory: str, name: str) -> None:
         parent = os.path.dirname(os.path.join(directory, name))
+        is_remap = command == "transfer_output_remaps"
         if _is_known(name) and _is_known(parent) and not self._is_directory(parent):
             draft.warn(
                 command,
                 cause=f"there is no directory {excerpt(parent)} for {excerpt(name)}",
-                remedy="Create it, or the job will be held",
+                remedy="Check the name; if it is right, it will be made"
+                if is_remap
+                else "Create it, or the job will be held",
                 topic="missing",
             )
 

@@ -13,6 +13,22 @@ from kuntur.system.home import sync_directory
 from kuntur.transfer.stream import FileError, blaming, temporary_name
 
 
+def check_place(place: bytes) -> None:
+    """Takes what `core.files.output_places` gives. Raises FileError if an output could not go there."""
+    if place.endswith(b"/"):
+        check_directory(place.rstrip(b"/") or b"/")
+        return
+    with blaming(place):
+        target = os.path.realpath(place)
+        directory = os.path.dirname(target)
+        if _kind(directory) is None:
+            raise FileError("write", place, errno.ENOENT, "its directory does not exist")
+        if (kind := _kind(target)) == stat.S_IFDIR:
+            raise OSError(errno.EISDIR, "")
+    if kind != stat.S_IFCHR:
+        check_directory(directory)
+
+
 def check_directory(directory: bytes) -> None:
     """Raises FileError unless files could be made here, once any missing directories have been."""
     existing = directory
@@ -63,6 +79,7 @@ class Temporaries:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
+            self._renames[target] = Rename(temporary, target, os.lstat(temporary).st_mtime_ns)
 
     def _target(self, chosen: bytes, below: bytes) -> bytes:
         if not below or chosen == b"/dev/null":
@@ -116,8 +133,13 @@ def publish(renames: list[Rename]) -> None:
                 os.replace(rename.temporary, rename.target)
             except FileNotFoundError:
                 # An earlier try has renamed it, unless that one failed or somebody deleted it.
-                if stat.S_ISDIR(os.lstat(rename.target).st_mode):
+                status = os.lstat(rename.target)
+                if stat.S_ISDIR(status.st_mode):
                     raise OSError(errno.EISDIR, "") from None
+                if status.st_mtime_ns != rename.modified:
+                    raise FileError(
+                        "write", rename.target, errno.ENOENT, "its temporary was deleted"
+                    ) from None
     _sync_directories({os.path.dirname(rename.target) for rename in renames})
 
 

@@ -4,8 +4,8 @@ import stat
 
 import pytest
 
-from kuntur.courier import outputs
 from kuntur.protocol.transfer import File, Folder, WriteOutputs
+from kuntur.transfer import outputs
 from kuntur.transfer.stream import FileError
 
 
@@ -40,7 +40,7 @@ def test_the_old_file_stays_until_publication_which_can_be_replayed(tmp_path):
 
 def test_a_second_try_reuses_its_temporaries_and_another_run_does_not(tmp_path):
     first, again, other = (stage(name(tmp_path / ("n" * 255)), run=run) for run in (1, 1, 2))
-    assert first == again != other
+    assert first[0].temporary == again[0].temporary != other[0].temporary
     outputs.discard(first + other)
     assert os.listdir(tmp_path) == []
 
@@ -103,3 +103,12 @@ def test_a_directory_may_be_missing_but_not_blocked(tmp_path):
         with pytest.raises(FileError) as caught:
             outputs.check_directory(os.fsencode(tmp_path / blocked))
         assert caught.value.number == number
+
+
+def test_an_older_file_is_not_taken_for_an_output_whose_temporary_was_deleted(tmp_path):
+    (tmp_path / "a").write_text("old")
+    os.utime(tmp_path / "a", (0, 0))
+    renames = stage(name(tmp_path / "a"))
+    os.unlink(renames[0].temporary)
+    with pytest.raises(FileError, match="deleted"):
+        outputs.publish(renames)
