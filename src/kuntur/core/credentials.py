@@ -3,7 +3,7 @@
 import hashlib
 import hmac
 
-from kuntur.core import leases, runs
+from kuntur.core import leases, runs, spool_access
 from kuntur.core.state import Caller, State
 from kuntur.errors import KunturError
 from kuntur.protocol.access import Enrol, Issue, Kind
@@ -13,6 +13,8 @@ from kuntur.protocol.records import Credential
 ID_BYTES = 6
 RANDOM_BYTES = ID_BYTES + 20
 CREDENTIALS_PER_NAME_MAX = 1000
+# One invite lets in any number of workers, but not without end.
+CREDENTIALS_MAX = 200_000
 
 
 def _digest(token: str) -> bytes:
@@ -38,7 +40,9 @@ def issue(state: State, caller: Caller, request: Issue, random: bytes) -> str:
         raise KunturError(
             f"All jobs of this pool are {caller.user}'s. For other users, start it with --multi-user."
         )
-    if sum(held.name == user for held in state.credentials.values()) >= CREDENTIALS_PER_NAME_MAX:
+    # A worker chooses its own name, so it must not count against a user's.
+    own = sum(held.name == user and held.kind != "worker" for held in state.credentials.values())
+    if own >= CREDENTIALS_PER_NAME_MAX:
         raise KunturError(f"{user} has {CREDENTIALS_PER_NAME_MAX} credentials already. Revoke some first.")
     is_admin = request.kind == "user" and (request.is_admin or not state.settings.multi_user)
     return _add(state, random, request.kind, user, is_admin=is_admin, seconds=request.seconds)
@@ -49,6 +53,8 @@ def enrol(state: State, invite: str, request: Enrol, random: bytes) -> str | Non
         return request.previous
     if (invitation := find(state, invite, "invite")) is None:
         return None
+    if len(state.credentials) >= CREDENTIALS_MAX:
+        raise KunturError(f"The pool has {CREDENTIALS_MAX:,} credentials. Revoke those of departed workers.")
     return _add(state, random, "worker", request.name, invite=invitation.id)
 
 
@@ -96,7 +102,10 @@ def revoke(state: State, caller: Caller, target: str) -> list[Credential]:
     named += [held for held in visible if held.id in invites]
     for credential in named:
         _delete(state, credential)
-        _shut_out(state, credential.id)
+        if credential.kind == "user":
+            spool_access.withdraw_tickets(state, credential.name)
+        else:
+            _shut_out(state, credential.id)
     return named
 
 

@@ -1,5 +1,7 @@
 """Lets a cluster's owner fill and empty its spool, and has spools cleared that nobody needs."""
 
+import re
+
 from msgspec.structs import replace
 
 from kuntur.core import spool
@@ -9,34 +11,46 @@ from kuntur.protocol.api import SpoolAccess
 from kuntur.protocol.courier import Grant, PruneSpool, Redeem
 from kuntur.protocol.jobs import SPOOLED, Status
 
-# A ticket is good once, and so briefly that revoking its holder's token leaves nothing worth having.
 TICKET_SECONDS = 30.0
-TICKETS_MAX = 10_000
+UNUSED_TICKETS_PER_USER_MAX = 100
+_CLUSTER = re.compile(rb"([0-9]{1,10})/")
 
 
 def issue_ticket(state: State, caller: Caller, request: SpoolAccess, random: bytes) -> str:
+    """The ticket is good once."""
     root, number = state.settings.spool, request.cluster
     if request.procs is None:
         held = state.reservations.get((caller.user, request.key))
         if held is None or held.used or number not in held.clusters:
             raise KunturError(f"Cluster {number} is not reserved for you. Submit again.")
-        owner, plan = caller.user, spool.plan_for_upload(root, number)
+        plan = spool.plan_for_upload(root, number)
     else:
         cluster = state.queue.clusters.get(number)
         if cluster is None or SPOOLED not in cluster.spec.ad:
             raise KunturError(f"Cluster {number} is not in the queue, or was not submitted with -spool.")
-        if cluster.owner != caller.user and not caller.is_admin:
+        # Not even an administrator, whose command would write wherever the owner's submit file says.
+        if cluster.owner != caller.user:
             raise KunturError(f"Cluster {number} is {cluster.owner}'s. Only they may collect its files.")
-        owner, plan = cluster.owner, spool.plan_for_download(root, number, request.procs)
+        plan = spool.plan_for_download(root, number, request.procs)
     tickets = state.spool_tickets
     for stale in [ticket for ticket, (_, _, expires) in tickets.items() if expires < state.now.steady]:
         del tickets[stale]
-    if len(tickets) >= TICKETS_MAX:
-        raise KunturError("Too many transfers are waiting to start. Try again in a minute.")
+    if len(_tickets_of(state, caller.user)) >= UNUSED_TICKETS_PER_USER_MAX:
+        raise KunturError("Too many of your transfers are waiting to start. Try again in a minute.")
     ticket = f"spool.{random.hex()}"
-    grant = Grant(0, owner=owner, plan=plan, spool=spool.folder(root, number))
+    grant = Grant(0, owner=caller.user, plan=plan, spool=spool.folder(root, number))
     tickets[ticket] = (grant, request.procs is None, state.now.steady + TICKET_SECONDS)
     return ticket
+
+
+def _tickets_of(state: State, user: str) -> list[str]:
+    return [ticket for ticket, (grant, _, _) in state.spool_tickets.items() if grant.owner == user]
+
+
+def withdraw_tickets(state: State, user: str) -> None:
+    """A command that still has access asks for another."""
+    for ticket in _tickets_of(state, user):
+        del state.spool_tickets[ticket]
 
 
 def redeem(state: State, request: Redeem) -> Grant | None:
@@ -61,5 +75,6 @@ def tidy(state: State) -> None:
     pending = (
         key.path for key, log in state.outbox.logs.items() if log.backlog and key.path.startswith(prefix)
     )
-    keep += [int(name) for path in pending if (name := path[len(prefix) :].partition(b"/")[0]).isdigit()]
+    # Any job can name a log that looks like one of these.
+    keep += [int(found[1]) for path in pending if (found := _CLUSTER.match(path, len(prefix)))]
     state.effects.append(PruneSpool(keep, state.counters.cluster))

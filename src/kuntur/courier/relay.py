@@ -24,6 +24,9 @@ from kuntur.protocol.transfer import (
 from kuntur.system.wire import Broken, Wire
 from kuntur.transfer.stream import ITEMS
 
+# A run's manifest has each path twice, and must fit in the scheduler's memory and in one stored record.
+PATHS_BYTES_MAX = 128 << 20
+
 _answers: msgpack.Decoder[Written | Failed] = msgpack.Decoder(Written | Failed)
 
 
@@ -63,12 +66,14 @@ class Intake(ExitStack):
 
     def receive(self, worker: Wire) -> Manifest:
         """Raises Undeliverable, or Broken if another try may succeed."""
-        lane, count = None, 0
+        lane, count, path_bytes = None, 0, 0
         while not isinstance(item := worker.receive(ITEMS), Done):
             if isinstance(item, File | Folder):
                 if (count := count + 1) > FILES_MAX:
                     raise _refusal(f"it has more than {FILES_MAX:,} output files")
                 lane, item = self._route(item)
+                if (path_bytes := path_bytes + len(item.name)) > PATHS_BYTES_MAX:
+                    raise _refusal(f"the paths of its output files take more than {PATHS_BYTES_MAX >> 20} MB")
             if lane is None or isinstance(item, Failed):
                 raise Broken("the worker gave up")
             self._forward(lane, item)

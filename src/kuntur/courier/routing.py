@@ -13,6 +13,10 @@ from kuntur.transfer.lanes import LaneKey, Lanes
 MOUNT_TABLE_SECONDS = 1.0
 
 
+class NoAccount(Broken):
+    """The owner has lost their account since they submitted, so trying again is pointless."""
+
+
 def parse_mount_points(mountinfo: bytes) -> frozenset[bytes]:
     fields = (line.split(b" ")[4] for line in mountinfo.splitlines())
     return frozenset(
@@ -50,6 +54,6 @@ class Router:
     def account(self, owner: str) -> Account | None:
         if not self._multi_user:
             return None
-        if (account := accounts.look_up(owner)) is None:
-            raise Broken(f"there is no account named {owner}")
+        if (account := accounts.look_up(owner)) is None or account.uid == 0:
+            raise NoAccount(f"the scheduler's machine has no ordinary account named {owner}")
         return account

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import threading
 from contextlib import suppress
 
 from kuntur.core.spool import LOGS
@@ -9,17 +10,24 @@ from kuntur.protocol.courier import PruneSpool
 from kuntur.protocol.keeper import Account
 from kuntur.system.home import sync_directory
 
+_opening = threading.Lock()
+
 
 def open_folder(path: bytes, account: Account | None) -> None:
-    with suppress(FileExistsError):
-        os.mkdir(path, 0o700)
+    """Completes what a courier that died here left half made."""
+    with _opening:
+        with suppress(FileExistsError):
+            os.mkdir(path, 0o700)
+        if os.lstat(path).st_uid != os.geteuid():
+            return
         logs = os.path.join(path, LOGS)
-        os.mkdir(logs, 0o700)
+        with suppress(FileExistsError):
+            os.mkdir(logs, 0o700)
         # The folder itself goes last: once it is the owner's, we must not follow a name inside it.
         if account:
             for folder in (logs, path):
-                os.chown(folder, account.uid, account.gid)
-        sync_directory(os.path.dirname(path))
+                os.chown(folder, account.uid, account.gid, follow_symlinks=False)
+    sync_directory(os.path.dirname(path))
 
 
 def prune(spool: str, order: PruneSpool) -> None:

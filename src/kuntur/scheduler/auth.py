@@ -12,7 +12,7 @@ from kuntur.core import credentials
 from kuntur.core.state import Caller
 from kuntur.protocol.records import LOCAL_WORKER
 from kuntur.scheduler.engine import Engine
-from kuntur.scheduler.http import Denied
+from kuntur.scheduler.http import Denied, insist_on
 from kuntur.system import accounts
 
 _PEER = struct.Struct("iII")
@@ -42,15 +42,16 @@ class Gate:
     def user(self, request: web.Request) -> Caller:
         if (uid := _peer_uid(request)) is not None:
             caller = self._local_user(uid)
-        elif token := credentials.find(self._engine.reading(), bearer(request), "user"):
-            caller = Caller(token.name, token.is_admin)
         else:
-            raise Denied(
-                "This token is unknown, expired or revoked. Get another with `kuntur token`.",
-                401,
-            )
+            caller = self._token_holder(request)
+            insist_on(lambda: self._token_holder(request))
         self.recognise(request.protocol)
         return caller
+
+    def _token_holder(self, request: web.Request) -> Caller:
+        if token := credentials.find(self._engine.reading(), bearer(request), "user"):
+            return Caller(token.name, token.is_admin)
+        raise Denied("This token is unknown, expired or revoked. Get another with `kuntur token`.", 401)
 
     def _local_user(self, uid: int) -> Caller:
         if uid in (os.geteuid(), 0):
@@ -69,7 +70,7 @@ class Gate:
             account = accounts.look_up(caller.user)
             if account is None or account.uid == 0:
                 raise Denied(
-                    f"{caller.user} may not own jobs in a pool with several users. Submit as an ordinary user."
+                    f"{caller.user} may not own jobs in a multi-user pool. Submit as an ordinary user."
                 )
         return caller
 

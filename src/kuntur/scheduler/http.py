@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextvars import ContextVar
 from typing import TypeVar
 
 import msgspec
@@ -21,6 +22,8 @@ SLICE_SECONDS = 0.01
 FLUSH_BYTES = 256 << 10
 
 _encoder = json.Encoder()
+# A caller decides how long a request lasts, and may lose access meanwhile. This raises Denied if so.
+_recheck: ContextVar[Callable[[], object]] = ContextVar("recheck", default=lambda: None)
 
 
 class Denied(KunturError):
@@ -30,11 +33,18 @@ class Denied(KunturError):
         self.headers = headers
 
 
+def insist_on(check: Callable[[], object]) -> None:
+    """Repeats `check` whenever the current request has waited for its caller."""
+    _recheck.set(check)
+
+
 async def read(request: web.Request, kind: type[T], limit: int = REQUEST_BYTES_MAX) -> T:
     if request.content_length is None or request.content_length > limit:
         raise Denied(f"A request must state its length, which may be {limit:,} bytes at most.", 413)
+    body = await request.content.read()
+    _recheck.get()()
     try:
-        return json.decode(await request.content.read(), type=kind)
+        return json.decode(body, type=kind)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise KunturError(f"The request is malformed: {error}.") from None
 
@@ -61,6 +71,18 @@ async def refusals(
         return reply(Refusal("This pool does not know that request. Is its Kuntur older than yours?"), 404)
 
 
+def screen(server: web.Server) -> None:
+    """aiohttp trips over headers that are not ASCII, in places that come before any middleware."""
+    handle = server.request_handler
+
+    async def screened(request: web.BaseRequest) -> web.StreamResponse:
+        if all(value.isascii() for _, value in request.raw_headers):
+            return await handle(request)
+        return reply(Refusal("The request is malformed: its headers are not ASCII."), 400)
+
+    server.request_handler = screened
+
+
 class Pace:
     """Lets a long piece of work give way to everything else at short intervals."""
 
@@ -83,6 +105,7 @@ async def stream(
 
     async def flush() -> None:
         await before_sending()
+        _recheck.get()()
         await response.prepare(request)
         await response.write(bytes(buffer))
         buffer.clear()
@@ -96,4 +119,10 @@ async def stream(
         await flush()
     except ConnectionError:
         pass  # The client has read enough, as `head` does.
+    except KunturError:
+        if not response.prepared:
+            raise
+        # It is too late for a refusal, and a proper ending would pass a part off as the whole.
+        if request.transport:
+            request.transport.abort()
     return response

@@ -12,9 +12,11 @@ from collections.abc import Callable
 from contextlib import suppress
 
 import psutil
+from aiohttp import web
 
 from kuntur.errors import KunturError
 from kuntur.protocol.transfer import PREAMBLE
+from kuntur.scheduler.http import screen
 from kuntur.system.sockets import short_path
 
 BACKLOG = 4096
@@ -68,10 +70,11 @@ def public_host(listening_on: str) -> str:
 class Listener:
     def __init__(
         self,
-        http: Callable[[], asyncio.Protocol],
+        http: web.Server,
         courier: Callable[[socket.socket], None],
         tls: ssl.SSLContext | None,
     ) -> None:
+        screen(http)
         self._http = http
         self._courier = courier
         self._tls = tls

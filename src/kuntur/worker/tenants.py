@@ -1,7 +1,8 @@
 """Decides under which account a run executes."""
 
-import itertools
+import grp
 import os
+import zlib
 from collections.abc import Iterable
 
 from kuntur.classad.engine import TextScope
@@ -19,6 +20,8 @@ from kuntur.worker.sandboxes import Sandbox
 SLOT_UIDS_FIRST = 1_900_000_000
 SLOT_UIDS_EACH = 10_000
 SLOT_UID_RANGES = 20_000
+# The next number means "leave the uid as it is".
+UID_MAX = (1 << 32) - 2
 
 
 class Tenants:
@@ -31,11 +34,14 @@ class Tenants:
             settings.first_slot_uid or SLOT_UIDS_FIRST + worker_key % SLOT_UID_RANGES * SLOT_UIDS_EACH
         )
         self._folders = folders
+        self._last_owners: dict[int, str] = {}
 
     def obstacle(self) -> str:
         """Why we could not run jobs under other accounts, if we could not."""
         if os.geteuid() != 0:
             return "it does not run as root. Start it as root."
+        if self._first_uid + SLOT_UIDS_EACH - 1 > UID_MAX:
+            return f"KUNTUR_FIRST_SLOT_UID is too large. Set it to {UID_MAX - SLOT_UIDS_EACH + 1} at most."
         if closed := closed_ancestor(self._folders[0]):
             return f"they could not pass through {closed}. Put KUNTUR_HOME or EXECUTE under /var/lib."
         return ""
@@ -48,10 +54,25 @@ class Tenants:
         if order.account is AccountKind.OWNER:
             account = self._owners_account(order)
             return Place(path, os.fsencode(accounts.home_of(account.uid) or path), account)
-        # A uid is free only once the last sandbox that it owned is gone.
-        taken = {other.place.account.uid for other in others if other.place.account}
-        uid = next(uid for uid in itertools.count(self._first_uid) if uid not in taken)
+        uid = self._slot_uid(order.owner, others)
         return Place(path, path, Account(uid, uid))
+
+    def _slot_uid(self, owner: str, others: Iterable[Sandbox]) -> int:
+        """Keeps a uid to one owner while it can: a job may leave files in /tmp, or a setuid program."""
+        # A uid is free only once the last sandbox that it owned is gone.
+        taken = {other.place.account.uid: other.order.owner for other in others if other.place.account}
+        self._last_owners |= taken
+        # Starting from the owner's name makes it likely that a restarted worker chooses as before.
+        start = zlib.crc32(values.raw(owner))
+        for must_be_own in (True, False):
+            for step in range(SLOT_UIDS_EACH):
+                uid = self._first_uid + (start + step) % SLOT_UIDS_EACH
+                if uid in taken or (must_be_own and self._last_owners.get(uid, owner) != owner):
+                    continue
+                if not _has_name(uid):
+                    self._last_owners[uid] = owner
+                    return uid
+        raise KunturError(f"no slot uid from {self._first_uid} on is free. Change KUNTUR_FIRST_SLOT_UID")
 
     def _owners_account(self, order: Start) -> Account:
         domain = values.string(TextScope(order.ad), "uiddomain")
@@ -67,3 +88,12 @@ class Tenants:
         raise KunturError(
             f"it is to run as {order.owner}, but {problem}. Submit it with run_as_owner = false"
         )
+
+
+def _has_name(number: int) -> bool:
+    """A slot account has the same number as its uid and its gid, and must get nobody's rights by either."""
+    try:
+        grp.getgrgid(number)
+    except KeyError:
+        return accounts.home_of(number) is not None
+    return True
