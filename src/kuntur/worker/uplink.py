@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
+import os
 import random
+import ssl
 from collections.abc import Callable
 from contextlib import ExitStack
 
@@ -42,6 +44,7 @@ class Uplink:
         self._peeks = peeks
         self._agent = agent
         self._endpoint = endpoint
+        self._was_welcomed = False
         self._headers = {PROTOCOL_HEADER: str(PROTOCOL)}
         if no_accounts:
             self._headers[wire.NO_ACCOUNTS_HEADER] = ascii(no_accounts)[1:-1]
@@ -51,11 +54,14 @@ class Uplink:
     async def run(self) -> None:
         pause, last_trouble = PAUSE_SECONDS_FIRST, ""
         while True:
+            self._was_welcomed = False
             try:
                 trouble = await self._connect_once()
-                pause, last_trouble = PAUSE_SECONDS_FIRST, ""
             except (aiohttp.ClientError, OSError, msgspec.DecodeError) as error:
                 trouble = f"Cannot reach the scheduler at {self._endpoint}: {_cause(error)}"
+            # A scheduler that takes the call and hangs up must be backed off from like one that is down.
+            if self._was_welcomed:
+                pause, last_trouble = PAUSE_SECONDS_FIRST, ""
             if trouble != last_trouble:
                 log.warning("%s. Trying again.", last_trouble := trouble)
             # Jittered, so that a pool's workers do not all call a restarted scheduler at once.
@@ -121,6 +127,7 @@ class Uplink:
             core.on_orders(decoded, boot_time())
             self._agent.act_soon()
             if core.welcomed and not was_welcomed:
+                self._was_welcomed = True
                 log.info("Connected to %s as %s.", self._endpoint, core.name)
             elif core.refusal and not was_refused:
                 log.warning(
@@ -132,4 +139,13 @@ class Uplink:
 def _cause(error: Exception) -> str:
     if isinstance(error, aiohttp.ServerFingerprintMismatch):
         return str(sockets.WrongCertificate())
-    return getattr(error, "strerror", None) or str(error) or "it does not answer"
+    if isinstance(error, TimeoutError):
+        return "it does not answer"
+    # asyncio words every failure to connect as "Connect call failed". TLS has numbers of its own.
+    if isinstance(error, OSError) and (error.errno or 0) > 0 and not _is_from_tls(error):
+        return os.strerror(error.errno or 0)
+    return getattr(error, "strerror", None) or str(error) or type(error).__name__
+
+
+def _is_from_tls(error: OSError) -> bool:
+    return isinstance(error, ssl.SSLError) or isinstance(error.__cause__, ssl.SSLError)
