@@ -48,6 +48,9 @@ def on_staged(state: State, report: Staged) -> None:
         run.phase, run.manifest = Phase.PUBLISHING, report.manifest
         state.save(run)
         order_publication(state, run)
+    elif run and run.phase is Phase.PARKED:
+        run.manifest = report.manifest  # Discarded when the run is dropped.
+        state.save(run)
     elif not run or run.phase is not Phase.PUBLISHING:
         state.effects.append(Discard(report.owner, report.manifest.renames))
 

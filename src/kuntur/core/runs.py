@@ -19,6 +19,7 @@ from kuntur.core.job import Job
 from kuntur.core.machine import Machine
 from kuntur.core.state import State
 from kuntur.protocol import joblog
+from kuntur.protocol.courier import Discard
 from kuntur.protocol.jobs import Status
 from kuntur.protocol.link import (
     AccountKind,
@@ -244,7 +245,7 @@ def hold(state: State, job: Job, problem: Hold) -> None:
 
 
 def deliver(state: State, job: Job, run: Run) -> None:
-    run.phase, run.parked, run.manifest = Phase.DELIVERING, None, None
+    run.phase, run.parked = Phase.DELIVERING, None
     run.delivery += 1
     state.save(run)
     state.log(job, joblog.FileTransfer(output=True, finished=False))
@@ -252,7 +253,7 @@ def deliver(state: State, job: Job, run: Run) -> None:
 
 
 def park(state: State, run: Run) -> None:
-    run.phase, run.parked, run.manifest = Phase.PARKED, state.now.wall, None
+    run.phase, run.parked = Phase.PARKED, state.now.wall
     state.save(run)
 
 
@@ -278,6 +279,9 @@ def drop(state: State, run: Run) -> None:
     state.queue.current_runs.pop((run.cluster, run.proc), None)
     state.journal.changes.runs[run.id] = None
     state.order(machine.link, Forget(run.id))
+    # No sooner: a run's deliveries share their temporaries, and a slow Discard would delete the next one's.
+    if run.manifest and run.phase is not Phase.PUBLISHING:
+        state.effects.append(Discard(run.owner, run.manifest.renames))
 
 
 def outcome(exit: joblog.Exit) -> str:
@@ -299,7 +303,7 @@ def _report(job: Job, run: Run) -> joblog.RunReport:
     ]
     return joblog.RunReport(
         usage.cpu,
-        run.manifest.size if run.manifest else 0,
+        run.manifest.size if run.manifest and run.phase is Phase.PUBLISHING else 0,
         usage.bytes_received,
         rows,
         None if executing is None else int(executing),
