@@ -1,0 +1,40 @@
+"""The simulator's store must give back what the real one would."""
+
+from msgspec.structs import asdict
+
+from kuntur.store import sqlite
+from tests.sim.store import Store
+from tests.sim.world import World
+
+
+def unordered(snapshot):
+    return {
+        name: sorted(map(repr, value)) if isinstance(value, list) else value
+        for name, value in asdict(snapshot).items()
+    }
+
+
+class BothStores(Store):
+    def __init__(self, path):
+        super().__init__()
+        self.real = sqlite.Store(str(path))
+        self.real.migrate()
+        self.real._db.execute("PRAGMA synchronous = OFF")
+
+    def prepare(self, changes):
+        return super().prepare(changes), sqlite.statements_for(changes)
+
+    def commit(self, prepared):
+        super().commit(prepared[0])
+        self.real.commit(prepared[1])
+        snapshot = self.real.load()
+        assert unordered(self.load()) == unordered(snapshot)
+        for log in snapshot.backlogs:
+            assert self.outbox(log, 3) == self.real.outbox(log, 3)
+
+
+def test_the_model_agrees_with_sqlite_after_every_commit(tmp_path):
+    for seed in range(12):
+        store = BothStores(tmp_path / f"{seed}.db")
+        World(seed, store=store, faults=("scheduler crash", "drain", "hold", "remove", "logs fail")).run()
+        store.real.close()

@@ -1,0 +1,301 @@
+"""One life of a worker: its real decisions, in a model of its agent, its custody and its uplink."""
+
+import math
+from signal import SIGKILL, SIGTERM
+
+from msgspec import msgpack
+
+from kuntur.core import worker as core
+from kuntur.protocol import keeper
+from kuntur.protocol import link as wire
+from kuntur.worker import custody, uplink
+from kuntur.worker.agent import TICK_SECONDS
+from kuntur.worker.main import FAREWELL_SECONDS
+from tests.sim.courier import DONE, INTERRUPTED, Transfer
+from tests.sim.keeper import Keeper
+from tests.sim.network import DOWN, UP
+from tests.sim.timeline import Program
+from tests.sim.tracing import brief
+
+MACHINE_AD = {"FileSystemDomain": '"pool"', "Requirements": "true"}
+VACATE_SECONDS = 6
+
+_orders = msgpack.Decoder(wire.Orders)
+_results = msgpack.Decoder(core.Tenancy)
+
+
+class Sandbox:
+    def __init__(self, order, job):
+        self.order = order
+        self.job = job
+        self.process = self.transfer = None
+        self.written = []
+        self.delivery = 0
+
+
+class Worker(Program):
+    """If `doom` is set, it is called amid the effects of something more than a heartbeat."""
+
+    def __init__(self, host, life, predecessors):
+        super().__init__(host.world)
+        self.host = host
+        self.now = host.clock.read
+        hello = wire.Hello(life, 0, host.identity, host.capacity, MACHINE_AD, predecessors, wire.Renew(0, []))
+        self.core = core.Worker(hello, [_results.decode(result) for result in host.results.values()])
+        self.machine_is_on = True
+        self.doom = None
+        self.keeper = Keeper(self)
+        self.custody = Custody(self)
+        self.uplink = Uplink(self)
+        self._is_due = False
+        self._next_tick = math.inf
+        self._performers = {
+            core.Prepare: self._prepare,
+            core.Begin: lambda effect: self.custody.send(keeper.Launch(effect.run, effect.deadline, None)),
+            keeper.Extend: self.custody.send,
+            core.Signal: self._signal,
+            core.Fence: self._fence,
+            core.SendOutputs: self._send_outputs,
+            core.Abandon: self._abandon,
+            core.Remember: self._remember,
+            core.Clear: self._clear,
+            core.HangUp: lambda effect: self.uplink.hang_up(),
+            wire.Reports: self.uplink.send,
+        }
+        self._set_tick()
+
+    def act_soon(self):
+        if self._is_due:
+            return
+        self._is_due = True
+        if self.world.chance(0.1):
+            self.after(0.003, self._act)
+        else:
+            self._act()
+
+    def _act(self):
+        while effects := self.core.drain():
+            for effect in effects:
+                if self.doom and not isinstance(effect, keeper.Extend) and self.world.chance(0.3):
+                    self.world.note(self.host.name, "worker crash amid effects")
+                    self.doom()
+                    return
+                self._performers[type(effect)](effect)
+        self._is_due = False
+        self._set_tick()
+
+    def _set_tick(self):
+        """Of the agent's ticks, only those that would find something due."""
+        due = self.core._next_heartbeat
+        for tenancy in self.core.runs.values():
+            if tenancy.deadline < due and tenancy.stage is not core.Stage.ENDED and tenancy.fenced is None:
+                due = tenancy.deadline
+        if due < self._next_tick:
+            self._next_tick = due
+            self.after(self.host.clock.until(due) + TICK_SECONDS * self.world.rng.random(), self._tick, due)
+
+    def _tick(self, due):
+        if due == self._next_tick:
+            self._next_tick = math.inf
+            self.core.on_tick(self.now())
+            self.act_soon()
+
+    def _prepare(self, effect):
+        order, sandboxes = effect.order, self.host.sandboxes
+        if order.run not in sandboxes:
+            sandboxes[order.run] = Sandbox(order, self.world.users.job_in(order.ad))
+        sandbox = sandboxes[order.run]
+        if order.ticket is None:
+            self.core.on_prepared(order.run, "scratch", 0, self.now())
+        else:
+            sandbox.transfer = Transfer(self, sandbox, False, self._on_fetched)
+
+    def _on_fetched(self, sandbox, result):
+        if result == DONE:
+            self.core.on_prepared(sandbox.order.run, "scratch", 1, self.now())
+        else:
+            self.core.on_not_prepared(sandbox.order.run, _lasting(result), self.now())
+        self.act_soon()
+
+    def _send_outputs(self, effect):
+        sandbox = self.host.sandboxes[effect.run]
+        sandbox.delivery = effect.delivery
+        sandbox.transfer = Transfer(self, sandbox, True, self._on_sent)
+
+    def _on_sent(self, sandbox, result):
+        self.core.on_sent(sandbox.order.run, sandbox.delivery, _lasting(result))
+        self.act_soon()
+
+    def _abandon(self, effect):
+        if (sandbox := self.host.sandboxes.get(effect.run)) and sandbox.transfer:
+            self.world.note(self.host.name, "transfer abandoned")
+            sandbox.transfer.finish(INTERRUPTED)
+
+    def _signal(self, effect):
+        terms = (SIGTERM, VACATE_SECONDS) if effect.gently else (SIGKILL, 0)
+        self.custody.send(keeper.Terminate(effect.run, *terms))
+
+    def _fence(self, effect):
+        for process in self.host.processes:
+            if process.run == effect.run:
+                self.world.note(self.host.name, "worker ends a lease", effect.run)
+                process.signal(SIGKILL)
+
+    def _remember(self, effect):
+        if (run := effect.tenancy.order.run) in self.host.sandboxes:
+            self.host.results[run] = msgpack.encode(effect.tenancy)
+
+    def _clear(self, effect):
+        self.host.results.pop(effect.run, None)
+        self.host.sandboxes.pop(effect.run, None)
+
+    def leave(self, gently, downtime):
+        for run, tenancy in self.core.runs.items():
+            if tenancy.stage is not core.Stage.ENDED:
+                self.world.excuse(run, "its worker left")
+        self.core.on_leave(gently, self.now())
+        self.after(0.0, self._linger, self.now() + FAREWELL_SECONDS, downtime)
+        self.act_soon()
+
+    def _linger(self, give_up_at, downtime):
+        runs = self.core.runs.values()
+        if any(run.stage is core.Stage.LAUNCHED or (run.busy and self.core.welcomed) for run in runs):
+            give_up_at = self.now() + FAREWELL_SECONDS
+        if runs and self.now() < give_up_at:
+            self.after(0.5, self._linger, give_up_at, downtime)
+        else:
+            self.host.end_worker(downtime)
+
+    def die(self):
+        self.alive = False
+        if end := self.uplink.end:
+            end.is_open = end.is_open and self.machine_is_on
+            end.close()
+        self.keeper.after(self.world.moment(), self.keeper.on_worker_died)
+
+
+def _lasting(result):
+    return result if isinstance(result, wire.Hold) else None
+
+
+class Custody:
+    def __init__(self, worker):
+        self._worker = worker
+        self._unanswered = 0
+
+    def send(self, order):
+        worker = self._worker
+        worker.keeper.order(order)
+        if isinstance(order, keeper.Extend) and worker.keeper.alive:
+            self._unanswered += 1
+            if self._unanswered > custody.UNANSWERED_MAX:
+                worker.world.note(worker.host.name, "silent keeper replaced")
+                worker.keeper.die()
+
+    def on_report(self, report):
+        worker, self._unanswered = self._worker, 0
+        if isinstance(report, keeper.Measured):
+            if not report.usages:
+                return
+            worker.core.on_measured(report, worker.now())
+        elif isinstance(report, keeper.Launched):
+            worker.core.on_launched(report, worker.now())
+        else:
+            worker.core.on_gone(report, worker.now())
+        worker.act_soon()
+
+    def on_closed(self):
+        worker = self._worker
+        if worker.host.processes:
+            worker.host.kill_processes()
+            worker.after(custody.SWEEP_SECONDS, self.on_closed)
+        else:
+            worker.after(custody.RESTART_SECONDS, self._replace)
+
+    def _replace(self):
+        worker = self._worker
+        worker.keeper, self._unanswered = Keeper(worker), 0
+        worker.core.on_keeper_lost(worker.now())
+        worker.act_soon()
+
+
+class Uplink:
+    def __init__(self, worker):
+        self.worker = worker
+        self.end = self._attempt = None
+        self._world = worker.world
+        self._pause = uplink.PAUSE_SECONDS_FIRST
+        self._was_welcomed = False
+        worker.after(worker.world.moment(), self._dial)
+
+    def _dial(self):
+        worker, scheduler, route = self.worker, self._world.scheduler, self.worker.host.route
+        attempt = self._attempt = object()
+        if route.is_cut or not scheduler.machine_is_on:
+            worker.after(uplink.TCP_CONNECT_SECONDS, self._give_up, attempt)
+        elif not scheduler.alive:
+            self._give_up(attempt)
+        else:
+            self._world.after(route.latency(UP), self._knock, scheduler, attempt)
+            worker.after(uplink.HANDSHAKE_SECONDS, self._give_up, attempt)
+
+    def _knock(self, scheduler, attempt):
+        if scheduler.alive:
+            scheduler.after(0.0, scheduler.accept, self, attempt)
+            scheduler.callers.append((self, attempt))
+        else:
+            self.on_refused(attempt)
+
+    def on_refused(self, attempt):
+        """If the scheduler's machine has lost power, the call fails when that of a new call would."""
+        self.worker.after(0.0 if self._world.scheduler.machine_is_on else 1.0, self._give_up, attempt)
+
+    def _give_up(self, attempt):
+        if attempt is self._attempt:
+            self._attempt = None
+            self._rest()
+
+    def _rest(self):
+        self.worker.after(self._world.rng.uniform(self._pause / 2, self._pause), self._dial)
+        lease = min((run.order.lease for run in self.worker.core.runs.values()), default=100)
+        self._pause = min(self._pause * 2, lease / 20, uplink.PAUSE_SECONDS_MAX)
+
+    def on_accepted(self, end, attempt):
+        end.is_open = False
+        self.worker.after(self.worker.host.route.latency(DOWN), self._converse, end, attempt)
+
+    def _converse(self, end, attempt):
+        end.is_open = True
+        if attempt is not self._attempt:
+            end.close()
+            return
+        self._attempt, self.end = None, end
+        end.on_message, end.on_closed = self._on_message, self.hang_up
+        self.worker.core.on_linked(self.worker.now())
+        self.worker.act_soon()
+
+    def send(self, reports):
+        if self.end:
+            if self._world.trace:
+                self._world.say(self.worker.host.name, "->", brief(reports.items))
+            self.end.send(msgpack.encode(reports))
+
+    def _on_message(self, data):
+        worker, orders = self.worker, _orders.decode(data)
+        worker.core.on_orders(orders, worker.now())
+        if worker.core.welcomed:
+            self._was_welcomed, self._pause = True, uplink.PAUSE_SECONDS_FIRST
+        if isinstance(orders.items[0], wire.NotYet):
+            self._world.note(worker.host.name, "told to wait for a twin")
+            if not self._was_welcomed and self._world.has_twin(worker.host):
+                worker.host.trouble(wire.SILENCE_SECONDS)
+        worker.act_soon()
+
+    def hang_up(self):
+        if end := self.end:
+            self._world.say(self.worker.host.name, "unlinked")
+            self.end = None
+            end.close()
+            self._rest()
+            self.worker.core.on_unlinked()
+            self.worker.act_soon()
