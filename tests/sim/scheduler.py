@@ -40,6 +40,8 @@ class Scheduler(Program):
         self._is_busy = self._is_woken = False
         self._alarm = math.inf
         self.courier = self._ordered_courier = None
+        # One for each SwitchCourier to come. Several couriers can die in the course of a slow commit.
+        self._next_couriers = []
         self.after(world.moment(), self._start_courier)
         self._wake()
 
@@ -124,7 +126,7 @@ class Scheduler(Program):
             elif isinstance(effect, Refill):
                 self.handle(Refilled(effect.log, self.world.store.outbox(effect.log, ROWS_IN_MEMORY)))
             elif isinstance(effect, SwitchCourier):
-                self._ordered_courier = self.courier
+                self._ordered_courier = self._next_couriers.pop(0)
             elif self._ordered_courier:
                 self._ordered_courier.order(effect)
         for reply, answer in replies:
@@ -160,6 +162,7 @@ class Scheduler(Program):
 
     def _start_courier(self):
         self.courier = Courier(self)
+        self._next_couriers.append(self.courier)
         self.handle(core.CourierStarted())
 
     def on_courier_died(self):
