@@ -248,7 +248,6 @@ def test_a_worker_cannot_make_a_jobs_totals_overflow(tmp_path):
     assert statements_for(changes)
 
 
-@pytest.mark.xfail(reason="a hold's reason can outgrow what the store will read back")
 def test_a_long_reason_leaves_a_store_that_can_be_loaded(tmp_path):
     bench = Bench(tmp_path / "store")
     machine = bench.join()
