@@ -34,6 +34,17 @@ class LinkClosed(Struct, frozen=True):
     link: int
 
 
+class Stalled(Struct, frozen=True):
+    """We ourselves did not get to run for this long, so a worker's silence in that time means nothing."""
+
+    seconds: float
+
+
+def on_stalled(state: State, event: Stalled) -> None:
+    for machine in state.machines.values():
+        machine.heard = min(machine.heard + event.seconds, state.now.steady)
+
+
 def reassign_at(last_heard: float, lease: float) -> float:
     """When a silent worker has certainly ended a run. `last_heard` is never before our own start."""
     return last_heard + lease

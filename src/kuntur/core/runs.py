@@ -22,6 +22,7 @@ from kuntur.protocol import joblog
 from kuntur.protocol.courier import Discard
 from kuntur.protocol.jobs import Status
 from kuntur.protocol.link import (
+    TEXT_LENGTH_MAX,
     AccountKind,
     Cause,
     Deliver,
@@ -239,7 +240,8 @@ def evict(state: State, job: Job | None, run: Run, reason: str, problem: Hold | 
 
 def hold(state: State, job: Job, problem: Hold) -> None:
     state.queue.set_status(job.span, Status.HELD, state.now.wall)
-    job.span.hold = problem
+    # A reason that we have added to must still be one that the store will load.
+    job.span.hold = problem = replace(problem, reason=problem.reason[:TEXT_LENGTH_MAX])
     job.span.holds += 1
     log_after_eviction(state, job, joblog.JobHeld(problem.reason, problem.code, problem.subcode))
 

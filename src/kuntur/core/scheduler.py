@@ -27,7 +27,15 @@ class CourierStarted(Struct, frozen=True):
     """Whatever an earlier courier was told may or may not have been done."""
 
 
-Event = leases.LinkOpened | leases.LinkMessage | leases.LinkClosed | CourierReport | CourierStarted | Refilled
+Event = (
+    leases.LinkOpened
+    | leases.LinkMessage
+    | leases.LinkClosed
+    | leases.Stalled
+    | CourierReport
+    | CourierStarted
+    | Refilled
+)
 
 
 class Batch(Struct, frozen=True):
@@ -56,6 +64,7 @@ _HANDLERS: dict[type, Callable[[State, Any], None]] = {
     leases.LinkOpened: leases.on_link_opened,
     leases.LinkMessage: leases.on_link_message,
     leases.LinkClosed: leases.on_link_closed,
+    leases.Stalled: leases.on_stalled,
     CourierStarted: _on_courier_started,
     Redeem: delivery.on_redeem,
     Staged: delivery.on_staged,

@@ -25,7 +25,8 @@ NO_ACCOUNTS_HEADER = "Kuntur-No-Accounts"
 Count = Annotated[int, Meta(ge=0, le=1 << 53)]
 Seconds = Annotated[float, Meta(ge=0, le=1e10)]
 Label = Annotated[str, Meta(pattern=r"\A[\w.@+-]{1,128}\Z")]
-Text = Annotated[str, Meta(max_length=8192)]
+TEXT_LENGTH_MAX = 8192
+Text = Annotated[str, Meta(max_length=TEXT_LENGTH_MAX)]
 
 
 class Resources(Struct, frozen=True, array_like=True):

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import socket
+from collections import deque
 from contextlib import suppress
 from typing import get_args
 
@@ -29,7 +30,7 @@ class CourierLink:
         self._engine = engine
         self._settings = settings
         self._wire: AsyncWire[CourierReport] | None = None
-        self._next_wire: AsyncWire[CourierReport] | None = None
+        self._next_wires: deque[AsyncWire[CourierReport]] = deque()
         self._door: socket.socket | None = None
         engine.performers |= dict.fromkeys(get_args(CourierOrder), self._order)
         engine.performers[SwitchCourier] = self._switch
@@ -44,7 +45,7 @@ class CourierLink:
             wire = AsyncWire(msgpack.Decoder(CourierReport), self._engine.handle)
             try:
                 await wire.attach(ours)
-                self._next_wire = wire
+                self._next_wires.append(wire)
                 self._engine.handle(CourierStarted())
                 await wire.closed
             finally:
@@ -57,7 +58,7 @@ class CourierLink:
             await asyncio.sleep(RESTART_SECONDS)
 
     def _switch(self, effect: SwitchCourier) -> None:
-        self._wire = self._next_wire
+        self._wire = self._next_wires.popleft()
 
     def _order(self, order: CourierOrder) -> None:
         if self._wire:

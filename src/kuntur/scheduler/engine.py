@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from kuntur.core import scheduler as core
 from kuntur.core.clock import Now
+from kuntur.core.leases import Stalled
 from kuntur.core.outbox import ROWS_IN_MEMORY, Refill, Refilled
 from kuntur.core.state import Settings, State
 from kuntur.errors import KunturError
@@ -19,6 +20,7 @@ T = TypeVar("T")
 
 # A reply waits this long, at most, for the job logs to catch up with what it says.
 LOG_PATIENCE_SECONDS = 0.5
+STALL_SECONDS = 3.0
 
 
 def now() -> Now:
@@ -33,6 +35,7 @@ class Engine:
         self.state = core.start(settings, store.load(), now())
         self.performers: dict[type, Callable[[Any], None]] = {}
         self._store = store
+        self._last_awake = self.state.now.steady
         self._committer = ThreadPoolExecutor(1, "commit")
         self._wake = asyncio.Event()
         self._next_batch: asyncio.Future[None] | None = None
@@ -44,7 +47,7 @@ class Engine:
     @contextmanager
     def deciding(self) -> Iterator[State]:
         """For code that changes the state. It may raise KunturError, but only before any change."""
-        self.state.now = now()
+        self._look_at_the_clock()
         self._wake.set()
         try:
             yield self.state
@@ -52,6 +55,13 @@ class Engine:
             raise
         except Exception as error:
             crash(error)
+
+    def _look_at_the_clock(self) -> None:
+        """A timer fires every second, so a longer gap means that we were stopped or starved."""
+        current = self.state.now = now()
+        gap, self._last_awake = current.steady - self._last_awake, current.steady
+        if gap > STALL_SECONDS:
+            core.handle(self.state, Stalled(gap), current)
 
     def reading(self) -> State:
         """For code that only looks. It must wait for `committed` before it tells what it saw."""
@@ -85,7 +95,8 @@ class Engine:
             alarm.cancel()
             self._wake.clear()
             released, self._next_batch = self._next_batch, None
-            batch = core.drain(self.state, now())
+            self._look_at_the_clock()
+            batch = core.drain(self.state, self.state.now)
             if batch.changes:
                 await loop.run_in_executor(self._committer, self._store.commit, statements_for(batch.changes))
             for effect in batch.effects:
