@@ -30,4 +30,5 @@ def test_a_released_store_opens_whole(version, tmp_path):
     assert codes == [b"000"] * 6 + [b"001", b"005", b"012", b"009"]
     assert [held.name for held in bench.state.credentials.values()] == ["ana"]
     assert bench.state.drained == {"node"}
-    assert bench.reserve()[1] == 2
+    assert (bench.state.counters.cluster, bench.state.counters.run) == (1, 2)
+    assert [held.clusters for held in bench.state.reservations.values()] == [[1]]

@@ -9,6 +9,13 @@ from kuntur.protocol.transfer import Endpoint
 
 UNIX_PATH_MAX = 100
 CONNECT_SECONDS = 15.0
+# Probes tell a reader that the other end gave up during an outage, which it would otherwise sit out.
+_TCP_OPTIONS = {
+    socket.TCP_NODELAY: 1,
+    socket.TCP_KEEPIDLE: 10,
+    socket.TCP_KEEPINTVL: 5,
+    socket.TCP_KEEPCNT: 22,
+}
 
 
 class WrongCertificate(OSError):
@@ -41,7 +48,9 @@ def dial(endpoint: Endpoint, preamble: bytes = b"") -> socket.socket:
             with short_path(endpoint.path) as path:
                 connection.connect(path)
         else:
-            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+            for option, value in _TCP_OPTIONS.items():
+                connection.setsockopt(socket.IPPROTO_TCP, option, value)
         if preamble:
             connection.sendall(preamble)
         if endpoint.path:

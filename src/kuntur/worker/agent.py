@@ -55,6 +55,7 @@ class Agent:
         self._endpoint = endpoint
         self._tasks: set[asyncio.Task[None]] = set()
         self._is_due = False
+        self._fenced: set[int] = set()
         self._slot_ad = lru_cache(maxsize=256)(self._format_slot_ad)
         self._performers: dict[type, Callable[[Any], object]] = {
             core.Prepare: self._prepare,
@@ -85,7 +86,9 @@ class Agent:
     def _perform_effects(self) -> None:
         while effects := self.core.drain():
             if overdue := {effect.run for effect in effects if isinstance(effect, core.Fence)}:
-                log.warning("Killing %d jobs whose leases have run out.", len(overdue))
+                if fresh := overdue - self._fenced:
+                    log.warning("Killing %d jobs whose leases have run out.", len(fresh))
+                self._fenced = overdue
                 self.custody.fence(overdue)
             for effect in effects:
                 if not isinstance(effect, core.Fence):
