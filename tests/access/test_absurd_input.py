@@ -123,7 +123,7 @@ class History:
     def submit(self):
         caller, key = self.pick(USERS), f"{self.number()}{self.pick(TEXTS)}"[:200]
         cluster = admission.reserve(self.state, caller, decoded(api.Reserve(key)))
-        often_one = [1] * 10 + INTEGERS
+        often_one = [1] * 10 + [*INTEGERS, 10**30]
         columns = {
             name: Column([text, self.pick([*VALUES, "", '"\x01"', "\x02"])], self.pick(often_one))
             for name, text in self.odd(JOB_NAMES).items()
@@ -222,7 +222,6 @@ class History:
         self.drain()
 
 
-@pytest.mark.xfail(reason="admission puts no upper bound on a block's repeat or a column's stride")
 @pytest.mark.parametrize(
     "block", [JobBlock(0, 1, repeat=1 << 64), JobBlock(0, 1, columns={"X": Column(["1"], 1 << 64)})]
 )
@@ -231,7 +230,6 @@ def test_a_number_that_the_store_could_not_hold_is_refused(block):
         list(admission.check(decoded(api.Submit("key", [ClusterSpec(1, {}, [block])]))))
 
 
-@pytest.mark.xfail(reason="a job's totals have no upper bound")
 def test_a_worker_cannot_make_a_jobs_totals_overflow(tmp_path):
     bench = Bench(tmp_path / "store")
     machine = bench.join()
@@ -260,7 +258,6 @@ def test_a_long_reason_leaves_a_store_that_can_be_loaded(tmp_path):
     assert "xxx" in bench.ads(api.Selection())[0]["HoldReason"]
 
 
-@pytest.mark.xfail(reason="an analysis quotes bytes that are not UTF-8")
 def test_an_analysis_of_odd_bytes_can_be_sent(tmp_path):
     bench = Bench(tmp_path / "store")
     bench.join()
@@ -269,7 +266,6 @@ def test_an_analysis_of_odd_bytes_can_be_sent(tmp_path):
     assert b"no machine meets" in json.encode(analysis.unmatched(bench.state, [cluster]))
 
 
-@pytest.mark.xfail(strict=False, reason="some seeds meet the faults above")
 @pytest.mark.parametrize("seed", range(int(os.environ.get("ABSURD_SEEDS", 20))))
 def test_only_refusals_come_out_and_every_batch_can_be_stored(seed, tmp_path):
     history = History(seed, tmp_path / "store")

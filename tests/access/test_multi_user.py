@@ -119,7 +119,6 @@ def test_run_as_owner_is_refused_in_another_uid_domain(owner):
     assert (ad["JobStatus"], "UID_DOMAIN is elsewhere" in ad["HoldReason"]) == (HELD, True)
 
 
-@pytest.mark.xfail(reason="admission lets a queue statement's own attributes override UidDomain")
 def test_a_job_cannot_claim_another_uid_domain(owner):
     owner.write("work.sh", "#!/bin/sh\nid -u\n", 0o755)
     description = f"""
@@ -321,6 +320,20 @@ def test_the_jobs_of_a_deleted_account_are_held(site):
 
     assert "no ordinary account" in site.server.settle(cluster)[0]["HoldReason"]
     site.server.empty_queue()
+
+
+def test_a_restarted_worker_clears_a_sandbox_with_its_owners_rights(net, names):
+    net.start_server("--multi-user")
+    worker = net.start_worker("near")
+    _, sandbox = running(net, Person(names["owner"], net), WAYS["as owner"])
+    (sandbox / "roots").mkdir()
+    (sandbox / "roots/precious").touch()
+    worker.kill()
+    worker.start()
+
+    until(lambda: "Cannot remove the sandbox" in worker.said(), "the worker to try")
+    left = [path.name for path in (worker.home / "execute").glob("old_*/**/*")]
+    assert sorted(left) == ["precious", "roots"]
 
 
 def test_a_restart_without_the_flag_is_refused(net):

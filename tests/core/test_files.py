@@ -1,7 +1,7 @@
 import pytest
 
 from kuntur.classad.engine import TextScope, value_text
-from kuntur.core.files import STDERR, STDOUT, Destinations, output_directories, plan_files
+from kuntur.core.files import STDERR, STDOUT, Destinations, output_places, plan_files
 from kuntur.protocol.courier import Input
 
 
@@ -66,7 +66,5 @@ def test_without_a_list_only_top_level_files_have_a_destination():
 
 
 def test_only_directories_that_may_get_a_file_are_checked():
-    assert output_directories(plan(Out="/logs/o")) == [b"/logs/o", b"/iwd/"]
-    assert output_directories(plan(TransferOutput="a,b", TransferOutputRemaps="a=/x/a;b=/dev/null")) == [
-        b"/x/"
-    ]
+    assert output_places(plan(Out="/logs/o")) == [b"/logs/o", b"/iwd/"]
+    assert output_places(plan(TransferOutput="a,b", TransferOutputRemaps="a=/x/a;b=/dev/null")) == [b"/x/"]

@@ -73,8 +73,10 @@ def warnings(request: Submit) -> list[str]:
 def _check_shape(spec: ClusterSpec) -> None:
     expected = 0
     for block in spec.blocks:
-        empty_column = any(not column.values or column.stride < 1 for column in block.columns.values())
-        if block.first != expected or block.count < 1 or block.repeat < 1 or empty_column:
+        columns = block.columns.values()
+        sizes = (block.count, block.repeat, *(column.stride for column in columns))
+        is_sound = all(1 <= size < 1 << 63 for size in sizes) and all(column.values for column in columns)
+        if block.first != expected or not is_sound:
             raise KunturError(f"Cluster {spec.cluster} has a malformed block at proc {expected}.")
         expected += block.count
     if not expected:
@@ -115,6 +117,7 @@ def submit(state: State, caller: Caller, request: Submit) -> None:
 
     for spec in request.clusters:
         # The job's paths and its owner's name are this machine's, wherever the submit command ran.
+        _drop(spec, ("filesystemdomain", "uiddomain"))
         spec.ad["FileSystemDomain"] = quote(state.settings.file_system_domain)
         spec.ad["UidDomain"] = quote(state.settings.uid_domain)
         spans = [span for block in spec.blocks for span in _first_spans(spec, block, wall)]
@@ -123,6 +126,16 @@ def submit(state: State, caller: Caller, request: Submit) -> None:
             state.log(state.queue.job(span), submitted)
             if span.status is Status.IDLE:
                 state.matchmaker.enqueue(span)
+
+
+def _drop(spec: ClusterSpec, keys: tuple[str, ...]) -> None:
+    """In every spelling and every layer, any of which could override ours."""
+    layers: list[dict[str, str] | dict[str, Column]] = [spec.ad]
+    for block in spec.blocks:
+        layers += [block.ad, block.columns]
+    for layer in layers:
+        for name in [name for name in layer if name.lower() in keys]:
+            del layer[name]
 
 
 def _first_spans(spec: ClusterSpec, block: JobBlock, wall: int) -> Iterator[Span]:

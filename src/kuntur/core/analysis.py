@@ -11,6 +11,7 @@ from kuntur.core.matching import Entry, Group, Signature
 from kuntur.core.queue import Queue
 from kuntur.core.selection import Ranges
 from kuntur.core.state import State
+from kuntur.core.values import readable
 from kuntur.protocol.api import Analysis, Condition
 from kuntur.protocol.jobs import Status
 from kuntur.protocol.records import Span
@@ -135,7 +136,8 @@ def _obstacle(group: Group, offers: list[Offer], wall: float) -> str:
         return shortage
     for part in _parts(group):
         if not any(_meets(group, part, offer, wall) for offer in offers):
-            return f"requires {part.old_text}, which no machine meets{_what_is_offered(group, part, offers)}"
+            offered = _what_is_offered(group, part, offers)
+            return readable(f"requires {part.old_text}, which no machine meets{offered}")
     if not any(
         group.accepts(offer, wall) and offer.size.covers(group.request(offer, wall)) for offer in offers
     ):

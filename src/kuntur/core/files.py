@@ -129,7 +129,7 @@ def output_roots(plan: FilePlan) -> set[bytes]:
     return {travelling_name(listed, plan.keep_paths) for listed in plan.outputs or ()}
 
 
-def output_directories(plan: FilePlan) -> list[bytes]:
+def output_places(plan: FilePlan) -> list[bytes]:
     """Where the results will go: files whose directory must exist, and `directories/` that may be made."""
     remapped = set(plan.remaps.values()) - {NULL, *plan.streams}
     directories = {posixpath.dirname(target) for target in remapped}

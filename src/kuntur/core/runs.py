@@ -197,7 +197,7 @@ def _settle(state: State, job: Job | None, run: Run, ended: float) -> None:
         span.last_wall_seconds = seconds
         span.wall_seconds += seconds
         span.slot_seconds += seconds * run.allocation.cpus
-        span.bytes_received += run.usage.bytes_received
+        span.bytes_received = min(span.bytes_received + run.usage.bytes_received, 1 << 62)
         span.total_cpu = joblog.CpuTime(
             span.total_cpu.user + run.usage.user_seconds, span.total_cpu.system + run.usage.system_seconds
         )

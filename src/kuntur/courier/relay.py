@@ -6,7 +6,7 @@ from itertools import groupby
 
 from msgspec import msgpack
 
-from kuntur.core.files import Destinations, output_directories
+from kuntur.core.files import Destinations, output_places
 from kuntur.courier.routing import Router
 from kuntur.protocol.courier import Discard, FilePlan, Input, Manifest, Rename
 from kuntur.protocol.link import Hold, HoldCode
@@ -32,7 +32,7 @@ _answers: msgpack.Decoder[Written | Failed] = msgpack.Decoder(Written | Failed)
 
 def send_inputs(worker: Wire, router: Router, owner: str, plan: FilePlan) -> None:
     """One stream, whichever mounts the files are on. The checks come first, since they are cheap."""
-    steps: list[bytes | Input] = [*output_directories(plan), *plan.inputs]
+    steps: list[bytes | Input] = [*output_places(plan), *plan.inputs]
     for mount, same in groupby(
         steps, lambda step: router.mount(step.source if isinstance(step, Input) else step)
     ):

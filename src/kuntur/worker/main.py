@@ -46,7 +46,7 @@ async def serve(
     run_log = RunLog(home.log("runs"), settings.log_bytes)
     agent = Agent(hello, lineage.key, settings, endpoint, sandboxes, results, tenants, run_log)
     for leftover in sandboxes.leftovers():
-        agent.in_background(sandboxes.remove(leftover, None))
+        agent.in_background(sandboxes.remove_leftover(leftover))
     log.info(
         "Offering %d CPUs, %d MB of memory and %d MB in %s.", size.cpus, size.memory, size.disk >> 10, execute
     )

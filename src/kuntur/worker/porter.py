@@ -13,7 +13,7 @@ from msgspec import msgpack
 from kuntur.core.files import JOB_AD, MACHINE_AD, STDERR, STDOUT, is_inside, travelling_name
 from kuntur.core.values import readable
 from kuntur.protocol import transfer
-from kuntur.protocol.link import Hold, HoldCode
+from kuntur.protocol.link import TEXT_LENGTH_MAX, Hold, HoldCode
 from kuntur.protocol.peek import Piece, Read
 from kuntur.protocol.transfer import Baseline, Done, Failed, Fetch, Fetched, Interrupted, Upload
 from kuntur.system import tls  # noqa: F401  Likewise.
@@ -169,7 +169,7 @@ def _not_written(missing: list[bytes]) -> Hold | None:
     names = ", ".join(readable(name[:500]) for name in missing[:MISSING_SHOWN])
     more = f" and {len(missing) - MISSING_SHOWN} more" if len(missing) > MISSING_SHOWN else ""
     reason = f"without writing {names}{more}, which transfer_output_files asks for"
-    return Hold(reason, HoldCode.OUTPUT_TRANSFER, errno.ENOENT)
+    return Hold(reason[:TEXT_LENGTH_MAX], HoldCode.OUTPUT_TRANSFER, errno.ENOENT)
 
 
 def _disk_kib(sandbox: bytes) -> int:

@@ -65,6 +65,7 @@ class Sandboxes:
         for name, text in ((files.JOB_AD, ad_file(sandbox.order.ad)), (files.MACHINE_AD, machine_ad)):
             with open(b"%s/%s" % (path, name), "xb") as file:
                 file.write(text)
+                os.fchmod(file.fileno(), 0o644)  # The job must read it, whatever our umask.
         if account:
             os.chown(path, account.uid, account.gid)
 
@@ -152,6 +153,12 @@ class Sandboxes:
             pass
         except OSError as error:
             log.warning("Cannot remove the sandbox %s: %s", os.fsdecode(path), error.strerror)
+
+    async def remove_leftover(self, path: bytes) -> None:
+        """As its owner, who may still swap what is in it for links that root would follow."""
+        status = os.lstat(path)
+        is_tenants = os.geteuid() == 0 and status.st_uid != 0
+        await self.remove(path, Account(status.st_uid, status.st_gid) if is_tenants else None)
 
     def _record(self, run: int) -> str:
         return os.path.join(self._results, str(run))
