@@ -186,7 +186,7 @@ def test_usage_is_accounted(pool):
     write(
         "work.py",
         f"""
-        #!{sys.executable} -S
+        #!{os.path.realpath(sys.executable)} -S
         import time
         data = b"x" * (80 << 20)
         while time.process_time() < 0.3: pass

@@ -3,6 +3,7 @@
 import re
 import shutil
 import signal
+import sys
 from pathlib import Path
 
 import psutil
@@ -10,6 +11,10 @@ import pytest
 
 from tests.support.network import free_port
 from tests.support.pools import LivePool, processes_with, script, until, write
+
+WITHOUT_NOHUP = (
+    "import os, signal, sys; signal.signal(1, signal.SIG_DFL); os.execv(sys.argv[1], sys.argv[1:])"
+)
 
 
 def events():
@@ -68,7 +73,7 @@ def test_one_invite_joins_many_machines_which_open_no_port(net):
 def test_a_worker_keeps_its_identity_with_or_without_its_join_string(net):
     server = net.start_server()
     worker = net.start_worker("a")
-    for argv in (worker.argv, ["worker", "--name", "a"], ["worker", net.invite(), "--name", "a"]):
+    for argv in (worker.argv, ["worker"], ["worker", net.invite()]):
         worker.child.terminate()
         assert worker.exit_status() == 0
         until(lambda: not net.machines(), "the worker to leave")
@@ -174,12 +179,13 @@ def test_a_copy_of_a_running_workers_home_waits_and_harms_nothing(net):
     assert (net.machines(), story(), runs()) == (["a"], ["000", "001", "005"], 1)
 
 
-def test_sigterm_vacates_in_order_and_the_job_moves(net):
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_vacates_in_order_and_the_job_moves(net, number):
     server = net.start_server()
-    first = net.start_worker("a")
+    first = net.start_worker("a", prefix=[sys.executable, "-c", WITHOUT_NOHUP])
     cluster = start_job(server)
     net.start_worker("b")
-    first.child.send_signal(signal.SIGTERM)
+    first.child.send_signal(number)
 
     assert first.exit_status() == 0
     assert Path("term").exists()
@@ -209,3 +215,26 @@ def test_a_drained_machine_stays_empty_until_that_is_cancelled(net, flag, is_gen
     write("go")
     server.run("drain", "-cancel", "a")
     assert server.settle(cluster)[0]["NumJobStarts"] == 2
+
+
+def test_a_worker_waits_out_its_own_trouble_rather_than_hold_the_queue(net):
+    server = net.start_server()
+    worker = net.start_worker("a")
+    execute = worker.home / "execute"
+    execute.rmdir()
+    execute.touch()
+    cluster = server.submit("executable = /bin/true\nqueue 5")
+    until(lambda: "Cannot make the sandbox" in worker.said(), "the worker to fail")
+    execute.unlink()
+
+    assert [ad.get("ExitCode") for ad in server.settle(cluster)] == [0] * 5
+
+
+def test_a_job_that_deleted_its_sandbox_runs_again_when_released(pool):
+    script("work.sh", f'[ -e {Path.cwd()}/mended ] || rm -rf "$TMPDIR"')
+    ad = pool.finish("executable = work.sh\nshould_transfer_files = YES\nqueue")
+    assert "sandbox was deleted" in ad["HoldReason"]
+
+    write("mended")
+    pool.run("release", ad["ClusterId"])
+    assert pool.settle(ad["ClusterId"])[0]["NumJobStarts"] == 2

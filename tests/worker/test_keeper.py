@@ -141,7 +141,7 @@ def test_a_process_that_keeps_moving_to_a_new_pid_ends_too(keeper, tmp_path):
         open("escaped", "w")
     """
     program = write(tmp_path / "hop.py", hop)
-    assert keeper.run(1, f"{sys.executable} -S {program} | cat").exit == Exit(0)
+    assert keeper.run(1, f"'{sys.executable}' -S {program} | cat").exit == Exit(0)
     assert not (tmp_path / "escaped").exists() and not processes_with(str(program))
 
 
@@ -218,7 +218,7 @@ def test_every_failure_to_start_has_its_code_and_cure(keeper, tmp_path):
 def test_a_daemons_time_and_memory_are_its_jobs(keeper, tmp_path):
     burn = "import time\ndata = b'x' * (100 << 20)\nwhile time.process_time() < 0.3: pass\ntime.sleep(600)"
     write(tmp_path / "burn.py", burn)
-    keeper.launch(1, f"(setsid {sys.executable} -S burn.py &); sleep 600")
+    keeper.launch(1, f"(setsid '{sys.executable}' -S burn.py &); sleep 600")
     keeper.launch(2, "sleep 600")
 
     def is_charged(usage):

@@ -16,6 +16,7 @@ from kuntur.protocol.link import Cause, Hold, Usage
 CLOCK_DRIFT_MAX = 0.01
 KILL_MARGIN_SECONDS = 2.0
 USAGE_REPORT_SECONDS = 60.0
+ENDED_BY_SIGTERM = (Exit(15, by_signal=True), Exit(128 + 15))
 
 
 def lease_deadline(renewal_sent: float, lease: float) -> float:
@@ -248,7 +249,9 @@ class Worker:
     def on_gone(self, report: Gone, now: float) -> None:
         tenancy = self.runs[report.run]
         tenancy.usage = _greater(tenancy.usage, report.usage)
-        if report.interrupted or (tenancy.fenced is not None and report.at >= tenancy.fenced):
+        # A service manager signals the jobs along with us, and may get there before the keeper does.
+        shut_down = tenancy.cause is Cause.WORKER_LEAVING and report.exit in ENDED_BY_SIGTERM
+        if report.interrupted or shut_down or (tenancy.fenced is not None and report.at >= tenancy.fenced):
             cause = tenancy.cause or Cause.LEASE_EXPIRED
         elif report.failure:
             cause, tenancy.hold = Cause.COULD_NOT_START, report.failure

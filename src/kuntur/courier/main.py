@@ -3,6 +3,7 @@
 Every order and every connection gets a thread, so that one that hangs delays no other.
 """
 
+import logging
 import os
 import socket
 import sys
@@ -77,10 +78,17 @@ def _in_thread(function: Callable[..., None], *arguments: object) -> None:
     threading.Thread(target=function, args=arguments, daemon=True).start()
 
 
+def _die(failure: threading.ExceptHookArgs) -> None:
+    logging.critical("A thread failed", exc_info=failure.exc_value)
+    os._exit(1)
+
+
 def main() -> None:
     scheduler, door = (children.inherited(argument) for argument in sys.argv[1:3])
     settings = json.decode(sys.argv[3], type=CourierSettings)
     start_logging(settings.log, settings.log_bytes)
+    # Nobody else would finish a failed thread's work, whereas a new courier is given every open order.
+    threading.excepthook = _die
     courier = Courier(Wire(scheduler), settings)
     if not settings.multi_user:
         courier.warm_up("", os.path.expanduser("~"))

@@ -3,7 +3,6 @@
 import logging
 import os
 import sys
-import threading
 from contextlib import suppress
 
 LOG_BYTES_DEFAULT = 10 << 20
@@ -39,4 +38,3 @@ def start_logging(path: str, size: int = LOG_BYTES_DEFAULT, *, echo: bool = Fals
     logging.basicConfig(
         level=logging.INFO, format="%(asctime)s %(message)s", datefmt=DATE_FORMAT, handlers=handlers
     )
-    threading.excepthook = lambda failure: logging.error("A thread failed", exc_info=failure.exc_value)

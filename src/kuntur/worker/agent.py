@@ -27,6 +27,8 @@ from kuntur.worker.tenants import Tenants
 
 TICK_SECONDS = 0.25
 DISK_SAMPLE_SECONDS = 30.0
+# One at each heartbeat.
+CREATION_TRIES = 150
 
 log = logging.getLogger(__name__)
 
@@ -140,27 +142,38 @@ class Agent:
     def _prepare(self, effect: core.Prepare) -> None:
         order = effect.order
         try:
-            sandbox = self.sandboxes.by_run.get(order.run) or self._make_sandbox(order)
+            sandbox = self._sandbox_for(order)
         except (KunturError, OSError) as error:
-            reason = values.readable(f"Cannot prepare the job: {error}"[:2000])
-            number = getattr(error, "errno", None) or 0
-            self.core.on_not_prepared(order.run, Hold(reason, HoldCode.CANNOT_START, number), boot_time())
+            self.core.on_not_prepared(order.run, self._hold_for(order.run, error), boot_time())
             return
         if order.ticket is None:
             self.core.on_prepared(order.run, values.readable(sandbox.place.sandbox), 0, boot_time())
         else:
             self.in_background(self._fetch_inputs(sandbox, order.ticket))
 
-    def _make_sandbox(self, order: wire.Start) -> Sandbox:
-        place = self._tenants.place_for(
-            order, self.sandboxes.path_for(order.run), self.sandboxes.by_run.values()
-        )
-        sandbox = self.sandboxes.by_run[order.run] = Sandbox(order, place)
-        self.sandboxes.create(sandbox, self._slot_ad(self.core.name, order.slot, order.allocation))
-        if order.ticket:
-            files.plan_files(sandbox.job)
-        sandbox.program = plan_program(order, sandbox.job, place)
+    def _sandbox_for(self, order: wire.Start) -> Sandbox:
+        known = self.sandboxes.by_run
+        if (sandbox := known.get(order.run)) is None:
+            place = self._tenants.place_for(order, self.sandboxes.path_for(order.run), known.values())
+            sandbox = known[order.run] = Sandbox(order, place)
+        if sandbox.program is None:
+            self.sandboxes.create(sandbox, self._slot_ad(self.core.name, order.slot, order.allocation))
+            if order.ticket:
+                files.plan_files(sandbox.job)
+            sandbox.program = plan_program(order, sandbox.job, sandbox.place)
         return sandbox
+
+    def _hold_for(self, run: int, error: KunturError | OSError) -> Hold | None:
+        """The machine's own trouble, such as a full disk, is waited out, or it would hold the whole queue."""
+        sandbox = self.sandboxes.by_run.get(run)
+        if isinstance(error, KunturError) or sandbox is None:
+            return Hold(values.readable(f"Cannot prepare the job: {error}"[:2000]), HoldCode.CANNOT_START)
+        reason = f"Cannot make the sandbox {values.readable(sandbox.place.sandbox)}: {error.strerror}"
+        sandbox.failed_creations += 1
+        if sandbox.failed_creations == 1:
+            log.warning("%s. Trying again.", reason)
+        is_lasting = sandbox.failed_creations > CREATION_TRIES
+        return Hold(reason, HoldCode.CANNOT_START, error.errno or 0) if is_lasting else None
 
     def _format_slot_ad(self, name: str, slot: int, size: wire.Resources) -> bytes:
         own = {

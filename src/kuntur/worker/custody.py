@@ -8,12 +8,14 @@ from collections.abc import Callable
 from msgspec import msgpack
 
 from kuntur.protocol.keeper import Extend, KeeperOrder, KeeperReport
+from kuntur.protocol.link import HEARTBEAT_SECONDS
 from kuntur.system import children
 from kuntur.system.async_wire import AsyncWire
-from kuntur.worker.keeper.processes import kill_tagged
+from kuntur.worker.keeper.processes import boot_time, kill_tagged
 
 # Counted in questions, not seconds, so that a worker that was itself stopped does not blame its keeper.
-UNANSWERED_MAX = 15
+# A machine that is swapping may starve the keeper, and long jobs must not die of that while leases allow.
+UNANSWERED_LEAST, UNANSWERED_MOST = 15, 150
 SWEEP_SECONDS = 0.05
 RESTART_SECONDS = 0.5
 
@@ -57,7 +59,8 @@ class Custody:
                 keeper.kill()
                 kill_tagged(self._worker_key)
             log.warning("The keeper is gone. Ending its jobs and starting another.")
-            await asyncio.to_thread(keeper.wait)
+            while keeper.poll() is None:
+                await asyncio.sleep(SWEEP_SECONDS)
             await sweep(self._worker_key)
             await asyncio.sleep(RESTART_SECONDS)
             self._waiting.clear()
@@ -70,7 +73,8 @@ class Custody:
         self._wire.send(order)
         if isinstance(order, Extend):
             self._unanswered += 1
-            if self._unanswered > UNANSWERED_MAX:
+            lease_left = min(order.deadlines.values(), default=0.0) - boot_time()
+            if self._unanswered > max(UNANSWERED_LEAST, min(lease_left / HEARTBEAT_SECONDS, UNANSWERED_MOST)):
                 self._wire.abort()
 
     def fence(self, runs: set[int]) -> None:

@@ -22,6 +22,7 @@ class Membership(Struct, frozen=True):
 
     join: Join
     invite: str
+    name: str
 
 
 def _path(home: Home) -> str:
@@ -49,7 +50,7 @@ def enrol(home: Home, invite: Join, name: str) -> None:
     token = known.join.token if known else ""
     if known is None or known.invite != invite.credential:
         token = _ask(invite, Enrol(name, token))
-    write_durably(_path(home), json.encode(Membership(Join(invite.endpoint, token), invite.credential)))
+    write_durably(_path(home), json.encode(Membership(Join(invite.endpoint, token), invite.credential, name)))
 
 
 def _ask(invite: Join, request: Enrol) -> str:

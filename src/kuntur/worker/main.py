@@ -90,7 +90,8 @@ async def _leave_on_signal(agent: Agent) -> None:
         agent.act_soon()
         signalled.set()
 
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT):
+    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT, *([] if under_nohup else [signal.SIGHUP])):
         asyncio.get_running_loop().add_signal_handler(number, on_signal, number)
     await signalled.wait()
     give_up_at = boot_time() + FAREWELL_SECONDS

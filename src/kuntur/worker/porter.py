@@ -127,9 +127,12 @@ def _upload(call: Upload, worker: Wire) -> Done | Failed:
     missing = []
     unreadable: list[FileError] = []
     try:
-        with blaming(call.sandbox):
+        outputs = []
+        try:
             os.chmod(call.sandbox, 0o700)
             outputs = _outputs(call)
+        except FileNotFoundError:
+            unreadable.append(FileError("read", call.sandbox, errno.ENOENT, "the sandbox was deleted"))
         with open_transfer(call.endpoint, call.ticket, output=True) as courier:
             for source, name in outputs:
                 path = os.path.join(call.sandbox, source)

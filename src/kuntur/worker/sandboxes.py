@@ -45,6 +45,7 @@ class Sandbox:
         self.program: Program | None = None
         self.baseline: transfer.Baseline = {}
         self.is_remembered = False
+        self.failed_creations = 0
         self.call: AsyncWire[Answer] | None = None
 
 
@@ -59,11 +60,11 @@ class Sandboxes:
         return b"%s/dir_%d" % (self._execute, run)
 
     def create(self, sandbox: Sandbox, machine_ad: bytes) -> None:
-        """Raises OSError."""
+        """Raises OSError, after which it may be tried again."""
         path, account = sandbox.place.sandbox, sandbox.place.account
-        os.mkdir(path, 0o700)
+        os.makedirs(path, 0o700, exist_ok=True)
         for name, text in ((files.JOB_AD, ad_file(sandbox.order.ad)), (files.MACHINE_AD, machine_ad)):
-            with open(b"%s/%s" % (path, name), "xb") as file:
+            with open(b"%s/%s" % (path, name), "wb") as file:
                 file.write(text)
                 os.fchmod(file.fileno(), 0o644)  # The job must read it, whatever our umask.
         if account:
@@ -148,7 +149,7 @@ class Sandboxes:
                 break
             await asyncio.sleep(EMPTY_RETRY_SECONDS)
         try:
-            await asyncio.to_thread(os.rmdir, path)
+            os.rmdir(path)
         except FileNotFoundError:
             pass
         except OSError as error:

@@ -17,6 +17,7 @@ from kuntur.settings import Settings, load_settings
 from kuntur.system import children, daemon
 from kuntur.system.home import Home
 from kuntur.system.logs import start_logging
+from kuntur.worker import enrolment
 
 QUIET = Flag("quiet", "", "Write only to the log in KUNTUR_HOME/log, and not to stderr too")
 SERVER = Syntax(
@@ -37,7 +38,12 @@ WORKER = Syntax(
     "Runs a worker in the foreground. SIGTERM vacates its jobs in order, and a second one kills them.\n"
     "JOIN is what `kuntur invite` prints, - to read that from standard input, or `local` for the\n"
     "scheduler in the same KUNTUR_HOME. A worker that has joined before needs none.",
-    [Flag("name", "NAME", "The machine's name in the pool (default: its host name)"), CPUS, CONFIG, QUIET],
+    [
+        Flag("name", "NAME", "The machine's name in the pool (default: as it joined, or the host name)"),
+        CPUS,
+        CONFIG,
+        QUIET,
+    ],
     ["kuntur worker kuntur://... --cpus 8", "kuntur worker local"],
 )
 
@@ -74,11 +80,9 @@ def worker(argv: list[str]) -> int:
     arguments = WORKER.parse(argv)
     if len(arguments.operands) > 1:
         raise WORKER.error("Give one join string.")
-    name = arguments.value("name") or re.sub(r"[^\w.-]", "-", socket.gethostname())
-    if not re.fullmatch(r"[\w.-]{1,100}", name):
-        raise KunturError(f"{name!r} cannot name a machine. Use up to 100 letters, digits, dots and dashes.")
     cpus = arguments.integer("cpus", least=1, most=1 << 20)
     home, settings = _begin("worker", arguments)
+    name = _name(home, arguments)
     endpoint, token = _pool_to_join(home, name, arguments, argv)
     from kuntur.worker.main import serve
 
@@ -87,13 +91,19 @@ def worker(argv: list[str]) -> int:
     return 0
 
 
+def _name(home: Home, arguments: Arguments) -> str:
+    known = None if arguments.operands == ["local"] else enrolment.membership(home)
+    name = arguments.value("name") or (known.name if known else re.sub(r"[^\w.-]", "-", socket.gethostname()))
+    if not re.fullmatch(r"[\w.-]{1,100}", name):
+        raise KunturError(f"{name!r} cannot name a machine. Use up to 100 letters, digits, dots and dashes.")
+    return name
+
+
 def _pool_to_join(
     home: Home, name: str, arguments: Arguments, argv: list[str]
 ) -> tuple[Endpoint, str | None]:
     if arguments.operands == ["local"]:
         return Endpoint(path=os.fsencode(home.socket)), None
-    from kuntur.worker import enrolment
-
     for given in arguments.operands:
         text = sys.stdin.readline() if given == "-" else given
         enrolment.enrol(home, parse_join(text, "The join string", "kuntur invite"), name)

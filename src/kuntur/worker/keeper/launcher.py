@@ -7,6 +7,7 @@ program may have asked to die with the one that started it.
 import os
 import threading
 from collections import deque
+from contextlib import suppress
 from queue import SimpleQueue
 
 from kuntur.protocol.keeper import Program
@@ -46,7 +47,8 @@ class Launcher:
         self._lock = threading.Lock()
         self._current: Start | None = None
         self._spare_threads = 0
-        self._pass_turn()
+        self._find_thread()
+        self._turn.release()
 
     def start(self, start: Start) -> None:
         self._line.put(start)
@@ -61,19 +63,21 @@ class Launcher:
                 and now > start.began + PATIENCE_SECONDS
                 and processes.has_child(start.tag)
             ):
-                self._take_off_tag()
-                self._pass_turn()
+                # Jobs may have used up the limit on processes. Then the line waits, and we try again.
+                with suppress(RuntimeError):
+                    self._find_thread()
+                    self._take_off_tag()
+                    self._turn.release()
 
     def _take_off_tag(self) -> None:
         self._current = None
         processes.wear(self._no_tag)
 
-    def _pass_turn(self) -> None:
+    def _find_thread(self) -> None:
         if self._spare_threads:
             self._spare_threads -= 1
         else:
             threading.Thread(target=self._work, daemon=True).start()
-        self._turn.release()
 
     def _work(self) -> None:
         self._turn.acquire()
