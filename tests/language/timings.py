@@ -1,4 +1,4 @@
-"""Prints the figures of docs/submit.md. Run it as `python -m tests.language.timings`."""
+"""Prints the figures of docs/performance.md. Run it as `python -m tests.language.timings`."""
 
 import tempfile
 import time
