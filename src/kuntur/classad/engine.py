@@ -6,7 +6,7 @@ from kuntur.classad.parser import parse, parse_old
 from kuntur.classad.references import References, conjuncts, references
 from kuntur.classad.scopes import EMPTY, Scope, TextScope
 from kuntur.classad.spelling import is_attribute_name, quote
-from kuntur.classad.syntax import Expr, as_expr
+from kuntur.classad.syntax import Expr, Literal, as_expr
 from kuntur.classad.times import AbsTime, RelTime
 from kuntur.classad.values import ERROR, UNDEFINED, AdValue, ListValue, Val, is_true
 
@@ -49,6 +49,8 @@ def evaluate(expr: Expr, my: Scope = EMPTY, target: Scope | None = None, *, now:
 def evaluate_attribute(key: str, my: Scope, target: Scope | None = None, *, now: float | None = None) -> Val:
     """The value of the attribute of `my` whose lower-case name is `key`, or UNDEFINED. Never raises."""
     found = my.lookup(key)
+    if type(found) is Literal:
+        return found.value
     if isinstance(found, Expr):
         return Frame(Evaluation(now), my, target).guarded(found, key)
     return UNDEFINED if found is None else found
@@ -56,6 +58,8 @@ def evaluate_attribute(key: str, my: Scope, target: Scope | None = None, *, now:
 
 def value_text(value: Val) -> str:
     """Canonical text for any value. The members of a list or an ad appear as they were written."""
+    if type(value) is int and value >= 0:
+        return str(value)
     return quote(value) if isinstance(value, str) else as_expr(value).text
 
 

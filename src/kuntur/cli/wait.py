@@ -32,6 +32,8 @@ SYNTAX = Syntax(
 # Polling, unlike inotify, also sees what another machine writes over NFS. The pause is a small share of
 # the time that the log has been quiet, so a short job's end is seen at once and a long wait costs little.
 PAUSE_SHARE = 0.001
+# Many jobs cannot all end in the next moment, and looking often would take CPU time from them.
+PAUSE_SECONDS_PER_JOB = 0.0005
 PAUSE_SECONDS_MIN = 0.005
 PAUSE_SECONDS_MAX = 0.1
 ANSWER_SECONDS_MIN = 2
@@ -57,8 +59,12 @@ class _Jobs:
         self._echo, self._status = arguments.has("echo"), arguments.has("status")
 
     @property
+    def left(self) -> int:
+        return self.enough - self.ended if self.enough else len(self._unfinished)
+
+    @property
     def are_done(self) -> bool:
-        return self.ended >= self.enough if self.enough else not self._unfinished
+        return self.left <= 0
 
     @property
     def are_all_known(self) -> bool:
@@ -102,12 +108,15 @@ class _Patience:
         self._path = path
         self._reported_error = ""
 
-    def pause(self) -> bool:
+    def pause(self, jobs_left: int = 0) -> bool:
         """False, at once, if the time is up."""
         now = time.monotonic()
         if now >= self._deadline:
             return False
-        time.sleep(min(max((now - self.last_news) * PAUSE_SHARE, PAUSE_SECONDS_MIN), PAUSE_SECONDS_MAX))
+        pause = max(
+            (now - self.last_news) * PAUSE_SHARE, jobs_left * PAUSE_SECONDS_PER_JOB, PAUSE_SECONDS_MIN
+        )
+        time.sleep(min(pause, PAUSE_SECONDS_MAX))
         return True
 
     def expects_entries(self) -> bool:
@@ -167,7 +176,7 @@ def _follow(path: str, jobs: _Jobs, seconds: float) -> bool:
                     jobs.catch_up(reader)
                 if jobs.are_done:
                     return True
-            if not patience.pause():
+            if not patience.pause(jobs.left):
                 return False
 
 

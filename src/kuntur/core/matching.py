@@ -34,13 +34,14 @@ class Group:
     `least` is as much of the request as is known to hold for any machine at any time.
     """
 
-    __slots__ = ("_ad", "least", "number", "owner", "place", "priority", "signature", "waiting")
+    __slots__ = ("_ad", "_is_fixed", "least", "number", "owner", "place", "priority", "signature", "waiting")
 
     def __init__(self, number: int, signature: Signature, owner: str) -> None:
         self.number = number
         self.signature = signature
         self.owner = owner
         self._ad: TextScope | None = None
+        self._is_fixed: bool | None = None
         texts = dict(signature)
         self.least = Resources(*[_plain_number(texts[key]) or 1 for key in REQUESTS])
         priority = _plain_number(texts["jobprio"])
@@ -68,10 +69,11 @@ class Group:
 
     def fit(self, offer: Offer, wall: float) -> Resources | None:
         """What one of these jobs needs of the offer, if each side will have the other."""
-        request = self.request(offer, wall)
+        request = self.least if self._is_fixed else self.request(offer, wall)
+        if self._is_fixed is None:
+            self._is_fixed = self._has_fixed_request()
+            self.least = request if self._is_fixed else self.least
         if not offer.size.covers(request):
-            if self._has_fixed_request():
-                self.least = request
             return None
         return request if self.accepts(offer, wall) and self.is_accepted(offer, wall) else None
 

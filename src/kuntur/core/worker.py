@@ -367,6 +367,9 @@ class Worker:
             tenancy.usage_due = now + min(age, USAGE_REPORT_SECONDS)
         if tenancy.ended is not None and tenancy.cause is not None:
             age = max(0.0, now - tenancy.ended)
+            # This says all that an unsent report of the run's start would.
+            if self._reports and isinstance(last := self._reports[-1], wire.Running) and last.run == run:
+                self._reports.pop()
             self._reports.append(wire.Ended(run, tenancy.cause, age, execution, tenancy.exit, tenancy.hold))
         elif execution:
             self._reports.append(wire.Running(run, execution))

@@ -110,6 +110,7 @@ class Agent:
         while True:
             self.core.load = os.getloadavg()[0]
             self.core.on_tick(boot_time())
+            self.sandboxes.spares.discard()
             self.act_soon()
             await asyncio.sleep(TICK_SECONDS)
 

@@ -1,6 +1,7 @@
 """Each run's scratch directory and the record of its result. What a job could touch is left to a porter."""
 
 import asyncio
+import errno
 import logging
 import os
 from contextlib import suppress
@@ -21,6 +22,7 @@ from kuntur.protocol.link import Start
 from kuntur.protocol.peek import Piece
 from kuntur.system.async_wire import AsyncWire
 from kuntur.transfer.lanes import LaneKey, Lanes
+from kuntur.worker.spares import Spares, remove_untouched
 
 Answer = Piece | transfer.Fetched | transfer.Done | transfer.Failed | transfer.Interrupted
 
@@ -54,6 +56,7 @@ class Sandboxes:
         self._execute = os.fsencode(execute)
         self._results = results
         self._porters = Lanes("kuntur.worker.porter")
+        self.spares = Spares()
         self.by_run: dict[int, Sandbox] = {}
 
     def path_for(self, run: int) -> bytes:
@@ -62,11 +65,10 @@ class Sandboxes:
     def create(self, sandbox: Sandbox, machine_ad: bytes) -> None:
         """Raises OSError, after which it may be tried again."""
         path, account = sandbox.place.sandbox, sandbox.place.account
-        os.makedirs(path, 0o700, exist_ok=True)
+        if account or not self.spares.move_to(path):
+            os.makedirs(path, 0o700, exist_ok=True)
         for name, text in ((files.JOB_AD, ad_file(sandbox.order.ad)), (files.MACHINE_AD, machine_ad)):
-            with open(b"%s/%s" % (path, name), "wb") as file:
-                file.write(text)
-                os.fchmod(file.fileno(), 0o644)  # The job must read it, whatever our umask.
+            _overwrite(b"%s/%s" % (path, name), text)
         if account:
             os.chown(path, account.uid, account.gid)
 
@@ -134,11 +136,7 @@ class Sandboxes:
         if sandbox.is_remembered:
             with suppress(OSError):
                 os.unlink(self._record(run))
-        try:
-            for name in (files.JOB_AD, files.MACHINE_AD):
-                os.unlink(b"%s/%s" % (path, name))
-            os.rmdir(path)
-        except OSError:
+        if not ((sandbox.place.account is None and self.spares.keep(path)) or remove_untouched(path)):
             return sandbox
         del self.by_run[run]
         return None
@@ -163,6 +161,18 @@ class Sandboxes:
 
     def _record(self, run: int) -> str:
         return os.path.join(self._results, str(run))
+
+
+def _overwrite(path: bytes, text: bytes) -> None:
+    # Emptying the file first would make ext4 write it to disk on closing.
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o644)
+    try:
+        if os.write(descriptor, text) < len(text):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        os.ftruncate(descriptor, len(text))
+        os.fchmod(descriptor, 0o644)  # The job must read it, whatever our umask.
+    finally:
+        os.close(descriptor)
 
 
 def ad_file(ad: Ad) -> bytes:
