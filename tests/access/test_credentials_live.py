@@ -169,7 +169,9 @@ def test_a_wrong_certificate_is_told_no_secret(net, tmp_path):
 
     impostor = Impostor(tmp_path)
     folder = Home(str(net.folder / "a")).folder("worker")
-    write_durably(f"{folder}/credential.json", json.encode(Membership(Join(impostor.endpoint, "aa.bb"), "")))
+    write_durably(
+        f"{folder}/credential.json", json.encode(Membership(Join(impostor.endpoint, "aa.bb"), "", "a"))
+    )
     worker = net.start("a", "worker")
     until(lambda: "its certificate is not the one" in worker.said(), "the worker to complain")
     assert impostor.what_it_heard() == b""
@@ -181,7 +183,7 @@ def test_a_worker_of_another_protocol_is_told_so(loopback):
         "version.PROTOCOL = 999; sys.exit(cli.main(['worker']))"
     )
     folder = Home(str(loopback.folder / "newer")).folder("worker")
-    member = Membership(enrol(issue(loopback, "invite"), "newer"), "")
+    member = Membership(enrol(issue(loopback, "invite"), "newer"), "", "newer")
     write_durably(f"{folder}/credential.json", json.encode(member))
     worker = loopback.start("newer", prefix=[sys.executable, "-c", newer])
 

@@ -253,3 +253,23 @@ def test_submit_warns_of_a_script_that_must_run_in_place_and_is_not_executable(p
     write("plain", "#!/bin/sh\n", 0o644)
     result = pool.run("submit", "-", stdin="executable = plain\nshould_transfer_files = NO\nqueue\n")
     assert "chmod +x" in result.stderr
+
+
+def test_a_job_inherits_nothing_from_the_sandbox_of_the_one_before(pool):
+    script(
+        "work.sh",
+        """
+        ls -A "$TMPDIR" > seen.$1; cp "$_CONDOR_JOB_AD" ad.$1
+        case $1 in
+            0) seq 5000 >> "$_CONDOR_JOB_AD" ;;
+            2) touch "$TMPDIR/litter" ;;
+            4) ln "$_CONDOR_JOB_AD" kept ;;
+        esac
+        """,
+    )
+    pool.settle(pool.submit("executable = work.sh\narguments = $(Process)\nrequest_cpus = 4\nqueue 6"))
+    for proc in range(6):
+        assert sorted(Path(f"seen.{proc}").read_text().split()) == [".job.ad", ".machine.ad"]
+        lines = Path(f"ad.{proc}").read_text().splitlines()
+        assert f"ProcId = {proc}" in lines and all(" = " in line for line in lines)
+    assert Path("kept").read_text() == Path("ad.4").read_text()

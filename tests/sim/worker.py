@@ -188,7 +188,7 @@ class Custody:
         worker.keeper.order(order)
         if isinstance(order, keeper.Extend) and worker.keeper.alive:
             self._unanswered += 1
-            if self._unanswered > custody.UNANSWERED_MAX:
+            if self._unanswered > custody.unanswered_allowed(order, worker.now()):
                 worker.world.note(worker.host.name, "silent keeper replaced")
                 worker.keeper.die()
 

@@ -3,6 +3,7 @@
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -15,6 +16,9 @@ Layer = dict[str, tuple[str, str | Column]]
 
 # Most values are of these forms, and recognising them is far cheaper than parsing. ABSENT is one.
 PLAIN_LITERAL = re.compile(r'0|[1-9][0-9]{0,17}|"[^"\\\x00-\x1f]{0,4096}"|true|false|')
+
+# Most of a job's counters and times are those of the job before it.
+_spelt = lru_cache(maxsize=1024, typed=True)(value_text)
 
 
 def _layer(*attributes: Ad | dict[str, Column]) -> Layer:
@@ -83,7 +87,7 @@ class Job:
         if (kept := _KEPT.get(key)) is not None:
             value = kept[1](self)
             if value is not None:
-                return value.text if isinstance(value, Expr) else value_text(value)
+                return value.text if isinstance(value, Expr) else _spelt(value)
             if key not in _SUBMITTED_AT_FIRST:
                 return ABSENT
         return self._submitted(key)
@@ -136,7 +140,7 @@ class Job:
                 ad[name] = value if isinstance(value, str) else self.block.cell(value, self.proc)
         for key, (name, read) in _KEPT.items():
             if (kept := read(self)) is not None:
-                ad[name] = kept.text if isinstance(kept, Expr) else value_text(kept)
+                ad[name] = kept.text if isinstance(kept, Expr) else _spelt(kept)
             elif key in _SUBMITTED_AT_FIRST:
                 ad[name] = self._submitted(key)
         return {name: text for name, text in ad.items() if text != ABSENT}

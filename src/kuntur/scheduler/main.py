@@ -1,7 +1,6 @@
 """Runs a scheduler and its courier until it is told to stop."""
 
 import asyncio
-import gc
 import logging
 import os
 import resource
@@ -88,7 +87,7 @@ async def serve(home: Home, settings: Settings, listen: tuple[str, int] | None, 
     listener = Listener(server, courier.hand_over, tls.server_context(certificate) if certificate else None)
     gate.recognise = listener.recognise
     listening.append(listen_locally(home.socket, 0o666 if multi_user else 0o600))
-    gc.freeze()
+    daemon.calm_collector()
     log.info(
         "Kuntur %s is serving %s, with %d jobs queued.",
         __version__,
@@ -147,7 +146,6 @@ def _tune_process() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, DESCRIPTORS_WANTED)), hard))
     # The commit thread needs the interpreter once for each row, and should not wait 5 ms each time.
     sys.setswitchinterval(0.0005)
-    gc.set_threshold(20_000, 10, 100)
 
 
 async def _stop_on_signal(engine: Engine, gate: Gate) -> None:

@@ -1,6 +1,7 @@
 """What the scheduler and the worker share as long-running processes."""
 
 import asyncio
+import gc
 import logging
 import os
 from collections.abc import Coroutine
@@ -29,6 +30,12 @@ def run(main: Coroutine[None, None, None]) -> None:
         await main
 
     uvloop.run(guarded())
+
+
+def calm_collector() -> None:
+    """Call it once started up. What exists by then stays, and need never be scanned again."""
+    gc.freeze()
+    gc.set_threshold(20_000, 10, 100)
 
 
 def _on_unhandled(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:

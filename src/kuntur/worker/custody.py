@@ -22,6 +22,11 @@ RESTART_SECONDS = 0.5
 log = logging.getLogger(__name__)
 
 
+def unanswered_allowed(order: Extend, now: float) -> float:
+    lease_left = min(order.deadlines.values(), default=now) - now
+    return max(UNANSWERED_LEAST, min(lease_left / HEARTBEAT_SECONDS, UNANSWERED_MOST))
+
+
 async def sweep(worker_key: int) -> None:
     """Returns when no process of any of this worker's runs is left."""
     rounds = 0
@@ -73,8 +78,7 @@ class Custody:
         self._wire.send(order)
         if isinstance(order, Extend):
             self._unanswered += 1
-            lease_left = min(order.deadlines.values(), default=0.0) - boot_time()
-            if self._unanswered > max(UNANSWERED_LEAST, min(lease_left / HEARTBEAT_SECONDS, UNANSWERED_MOST)):
+            if self._unanswered > unanswered_allowed(order, boot_time()):
                 self._wire.abort()
 
     def fence(self, runs: set[int]) -> None:

@@ -50,6 +50,7 @@ async def serve(
     log.info(
         "Offering %d CPUs, %d MB of memory and %d MB in %s.", size.cpus, size.memory, size.disk >> 10, execute
     )
+    daemon.calm_collector()
     await daemon.until_one_ends(
         agent.custody.run(),
         agent.keep_time(),
