@@ -68,5 +68,6 @@ def test_a_log_that_cannot_be_written_delays_no_job_and_catches_up(pool):
     assert [ad["JobStatus"] for ad in pool.settle(cluster)] == [4]
 
     os.rename("away", "logs")
-    until(lambda: len(events("logs/job.log")) > 2, "the log to catch up")
+    log = Path("logs/job.log")
+    until(lambda: log.exists() and "own accord" in log.read_text(), "the log to catch up")
     assert kinds(events("logs/job.log")) == [0, 1, 5]

@@ -39,7 +39,8 @@ class TextScope:
         if found is not None:
             return found
         if self._texts is None:
-            self._texts = {lower(name): text for name, text in self._ad.items()}
+            keys = map(str.lower if "".join(self._ad).isascii() else lower, self._ad)
+            self._texts = dict(zip(keys, self._ad.values(), strict=True))
         text = self._texts.get(key)
         if text is None:
             return None

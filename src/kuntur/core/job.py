@@ -136,14 +136,16 @@ class Job:
     def ad(self) -> Ad:
         ad = {}
         for key, (name, value) in (self.cluster.layer | self._layer).items():
-            if key not in _KEPT:
-                ad[name] = value if isinstance(value, str) else self.block.cell(value, self.proc)
+            if key not in _KEPT and (
+                text := value if isinstance(value, str) else self.block.cell(value, self.proc)
+            ):
+                ad[name] = text
         for key, (name, read) in _KEPT.items():
             if (kept := read(self)) is not None:
                 ad[name] = kept.text if isinstance(kept, Expr) else _spelt(kept)
-            elif key in _SUBMITTED_AT_FIRST:
-                ad[name] = self._submitted(key)
-        return {name: text for name, text in ad.items() if text != ABSENT}
+            elif key in _SUBMITTED_AT_FIRST and (text := self._submitted(key)):
+                ad[name] = text
+        return ad
 
 
 def _proc(job: Job) -> int:

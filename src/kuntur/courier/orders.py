@@ -16,7 +16,7 @@ from kuntur.protocol.link import Hold, HoldCode
 LANE_RETRY_SECONDS = 0.5
 # The busier a log, the longer its receipt is held back, so that more entries share the next write and sync.
 PAUSE_SECONDS_PER_ENTRY = 0.003
-PAUSE_SECONDS_MAX = 0.04
+PAUSE_SECONDS_MAX = 0.12
 
 log = logging.getLogger(__name__)
 _log_receipts = msgpack.Decoder(LogWritten)

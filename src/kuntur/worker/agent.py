@@ -67,7 +67,6 @@ class Agent:
             core.SendOutputs: lambda effect: self.in_background(self._send_outputs(effect)),
             core.Abandon: self._abandon,
             core.Remember: lambda effect: self.sandboxes.remember(effect.tenancy),
-            core.Clear: self._clear,
             core.HangUp: lambda effect: self.hang_up(),
             wire.Reports: lambda reports: self.send(reports),
         }
@@ -86,6 +85,7 @@ class Agent:
         self._is_due = False
 
     def _perform_effects(self) -> None:
+        finished = []
         while effects := self.core.drain():
             if overdue := {effect.run for effect in effects if isinstance(effect, core.Fence)}:
                 if fresh := overdue - self._fenced:
@@ -93,8 +93,13 @@ class Agent:
                 self._fenced = overdue
                 self.custody.fence(overdue)
             for effect in effects:
-                if not isinstance(effect, core.Fence):
+                if isinstance(effect, core.Clear):
+                    finished.append(effect)
+                elif not isinstance(effect, core.Fence):
                     self._performers[type(effect)](effect)
+        # Tidying up can wait until the next jobs are on their way.
+        for effect in finished:
+            self._clear(effect)
 
     def in_background(self, work: Coroutine[None, None, None]) -> None:
         task = asyncio.create_task(work)

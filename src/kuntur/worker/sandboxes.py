@@ -176,7 +176,7 @@ def _overwrite(path: bytes, text: bytes) -> None:
 
 
 def ad_file(ad: Ad) -> bytes:
-    return b"".join(map(_line, sorted(ad.items())))
+    return b"".join(map(_line, ad.items()))
 
 
 @lru_cache(maxsize=4096)
