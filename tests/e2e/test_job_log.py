@@ -9,9 +9,11 @@ from tests.support.pools import script, until, write
 
 
 def events(path="job.log"):
-    with htcondor2.JobEventLog(os.path.abspath(path)) as log:
+    """Reads a copy, since the log may grow between HTCondor's reading and ours."""
+    text = Path(path).read_text()
+    with htcondor2.JobEventLog(str(write("snapshot.log", text).resolve())) as log:
         found = list(log.events(0))
-    assert len(found) == Path(path).read_text().count("\n...\n")
+    assert len(found) == text.count("\n...\n")
     return [event for event in found if event.type != htcondor2.JobEventType.IMAGE_SIZE]
 
 
@@ -68,6 +70,5 @@ def test_a_log_that_cannot_be_written_delays_no_job_and_catches_up(pool):
     assert [ad["JobStatus"] for ad in pool.settle(cluster)] == [4]
 
     os.rename("away", "logs")
-    log = Path("logs/job.log")
-    until(lambda: log.exists() and "own accord" in log.read_text(), "the log to catch up")
+    until(lambda: len(events("logs/job.log")) > 2, "the log to catch up")
     assert kinds(events("logs/job.log")) == [0, 1, 5]
