@@ -117,8 +117,10 @@ def outcome(directory, lines):
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_a_sweep_equals_its_jobs_written_out(tmp_path, seed):
+def test_a_sweep_equals_its_jobs_written_out(tmp_path, monkeypatch, seed):
     """A statement of one job uses neither marks nor rows, so it is an independent account."""
+    # Some generated inputs, such as "/", are directories in which other programs are writing.
+    monkeypatch.setattr(Host, "measure_tree", lambda host, directory, entries_max: (len(directory) << 10, 1))
     for step in range(3):
         (tmp_path / f"d{step}").mkdir()
     chance = random.Random(seed)
