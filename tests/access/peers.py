@@ -18,6 +18,7 @@ from kuntur.protocol.access import Enrol, Issue, Issued, Join
 from kuntur.protocol.api import HistoryQuery, JobId, JobQuery, Selection
 from kuntur.protocol.joblog import Exit
 from kuntur.protocol.jobs import ClusterSpec, JobBlock
+from kuntur.protocol.resources import Resources
 from kuntur.protocol.transfer import Chunk, Done, File, FileEnd
 from kuntur.protocol.version import PROTOCOL, PROTOCOL_HEADER
 from kuntur.system.sockets import dial
@@ -149,7 +150,7 @@ class StandIn:
         self._reader = self.connection.makefile("rb")
         assert b" 101 " in self._reader.readline()
         http.client.parse_headers(self._reader)
-        size, ad = link.Resources(4, 1024, 1 << 20), {"Requirements": "true"}
+        size, ad = Resources(4, 1024, 1 << 20), {"Requirements": "true"}
         self.report(link.Hello(self.name, 0, self.name, size, ad, [], link.Renew(0.0, [])))
         self.expect(link.Renewed)
         return self

@@ -21,6 +21,7 @@ from kuntur.joblog.render import render
 from kuntur.protocol import api, courier, link
 from kuntur.protocol.joblog import Entry, Exit
 from kuntur.protocol.jobs import SPOOLED, ClusterSpec, Column, JobBlock
+from kuntur.protocol.resources import Resources
 from kuntur.store.sqlite import Store, statements_for
 from tests.core.bench import Bench
 
@@ -161,7 +162,7 @@ class History:
     def join(self):
         number, lives = self.number(), ["a", "b", "c", "d"]
         self.handle(leases.LinkOpened(number, self.pick("vw"), "<127.0.0.1:0>"))
-        size = link.Resources(*(self.pick(COUNTS) for _ in range(3)))
+        size = Resources(*(self.pick(COUNTS) for _ in range(3)))
         earlier = [link.Predecessor(life, self.pick([True, False])) for life in self.random.sample(lives, 2)]
         ad = {"Requirements": "true"} | self.odd(MACHINE_NAMES)
         name = self.pick(["n", "é", "slot1@n"])

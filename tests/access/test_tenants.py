@@ -4,7 +4,8 @@ import pytest
 from msgspec.structs import replace
 
 from kuntur.errors import KunturError
-from kuntur.protocol.link import AccountKind, Resources, Start
+from kuntur.protocol.link import AccountKind, Start
+from kuntur.protocol.resources import Resources
 from kuntur.settings import load_settings
 from kuntur.system.home import Home
 from kuntur.worker import tenants

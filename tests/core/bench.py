@@ -10,6 +10,7 @@ from kuntur.protocol import link
 from kuntur.protocol.api import Act, Acted, JobId, Reserve, Selection, Submit
 from kuntur.protocol.joblog import Exit
 from kuntur.protocol.jobs import ClusterSpec, Column, JobBlock
+from kuntur.protocol.resources import Resources
 from kuntur.store.sqlite import Store, statements_for
 
 SETTINGS = Settings("pool.example", "<127.0.0.1:0>", b"secret")
@@ -92,7 +93,7 @@ class Bench:
     def join(self, name="node", cpus=1, memory=1024, disk=1 << 20, **attributes):
         number = self._next()
         ad = {"Requirements": "Start", "Start": "true"} | {k: str(v) for k, v in attributes.items()}
-        size = link.Resources(cpus, memory, disk)
+        size = Resources(cpus, memory, disk)
         scheduler.handle(self.state, leases.LinkOpened(number, name, "<192.0.2.1:0>"), self.now)
         self._report(number, link.Hello(name, number, name, size, ad, [], link.Renew(0.0, [])))
         return self.state.machines[name]

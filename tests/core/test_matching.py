@@ -7,7 +7,8 @@ from kuntur.core import analysis, matching, scheduler, values
 from kuntur.core.machine import Offer
 from kuntur.protocol.api import Selection
 from kuntur.protocol.jobs import PROC_MARK, Status
-from kuntur.protocol.link import Cause, Resources
+from kuntur.protocol.link import Cause
+from kuntur.protocol.resources import Resources
 from tests.core.bench import ids
 
 

@@ -4,7 +4,8 @@ import pytest
 
 from kuntur.classad.engine import TextScope, value_text
 from kuntur.core.program import Place, plan_program, vacate_terms
-from kuntur.protocol.link import Resources, Start
+from kuntur.protocol.link import Start
+from kuntur.protocol.resources import Resources
 
 
 def scope(**attributes):

@@ -16,7 +16,8 @@ from tests.language.submitting import echo
 SOURCE = Path(kuntur.__file__).parent
 HARMLESS = {
     "labels and counters, which are only read": """CommittedSuspensionTime CondorVersion DAGManJobId
-        DAGNodeName ExecutableSize JobBatchId JobBatchName JobDescription JobSetName JobSubmitFile
+        DAGNodeName ExecutableSize HoldReasonCode JobBatchId JobBatchName JobDescription JobSetName
+        JobSubmitFile
         LastSuspensionTime MyType NumCkpts NumRestarts NumSystemHolds ProjectName TargetType TotalSuspensions
         TransferInputSizeMB""",
     "they act through Requirements": """CUDAVersion GPUsMaxCapability GPUsMinCapability GPUsMinMemory
@@ -56,7 +57,7 @@ def produced():
 
 
 def test_no_attribute_is_ignored_in_silence(produced):
-    read = strings_in("core/*.py", "courier/*.py", "scheduler/*.py", "worker/**/*.py")
+    read = strings_in("core/**/*.py", "courier/**/*.py", "scheduler/*.py", "worker/**/*.py")
     harmless = " ".join(HARMLESS.values()).lower().split()
     assert {key for key in produced.difference(read, harmless) if not check_support([(key, ["7"])])} == set()
 

@@ -5,6 +5,7 @@ from kuntur.protocol import link
 from kuntur.protocol.joblog import Exit
 from kuntur.protocol.keeper import Gone
 from kuntur.protocol.link import Cause
+from kuntur.protocol.resources import Resources
 
 
 @pytest.mark.parametrize(
@@ -17,7 +18,7 @@ from kuntur.protocol.link import Cause
     ],
 )
 def test_a_job_that_is_signalled_along_with_its_worker_has_not_finished(is_leaving, exit, cause):
-    size = link.Resources(1, 1, 1)
+    size = Resources(1, 1, 1)
     worker = Worker(link.Hello("life", 0, "node", size, {}, [], link.Renew(0, [])), [])
     worker.on_linked(0)
     worker.on_orders(link.Orders(1, [link.Start(1, "user", 1, size, {}, None, 20, 0)]), 0)

@@ -10,6 +10,7 @@ from msgspec import msgpack
 
 from kuntur.core.worker import Worker
 from kuntur.protocol import link as wire
+from kuntur.protocol.resources import Resources
 from kuntur.protocol.transfer import Endpoint
 from kuntur.worker import uplink
 
@@ -30,7 +31,7 @@ async def pauses_after_calls(count, welcome, monkeypatch):
     scheduler = web.AppRunner(app)
     await scheduler.setup()
     await web.UnixSite(scheduler, "socket").start()
-    hello = wire.Hello("life", 0, "a", wire.Resources(1, 1, 1), {}, [], wire.Renew(0, []))
+    hello = wire.Hello("life", 0, "a", Resources(1, 1, 1), {}, [], wire.Renew(0, []))
     endpoint = Endpoint(path=os.fsencode(os.path.abspath("socket")))
     calling = asyncio.create_task(
         uplink.Uplink(Mock(core=Worker(hello, [])), endpoint, None, "", Mock()).run()

@@ -3,7 +3,8 @@
 from signal import SIGKILL
 
 from kuntur.protocol.joblog import Exit
-from kuntur.protocol.link import HEARTBEAT_SECONDS, Predecessor, Resources
+from kuntur.protocol.link import HEARTBEAT_SECONDS, Predecessor
+from kuntur.protocol.resources import Resources
 from tests.sim.network import Route
 from tests.sim.timeline import Clock
 from tests.sim.worker import Worker

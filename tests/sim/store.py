@@ -5,6 +5,7 @@ from collections import Counter
 from msgspec import msgpack
 
 from kuntur.protocol.records import ClusterRecord, Counters, Reservation, Run, Snapshot, Span
+from kuntur.protocol.resources import Share
 
 _DECODERS = {
     table: msgpack.Decoder(kind)
@@ -23,7 +24,9 @@ class Store:
     """`entries` keeps every log entry that was ever committed, for the invariants."""
 
     def __init__(self):
-        self.tables = {table: {} for table in (*_DECODERS, "failures", "offsets", "history", "drained")}
+        self.tables = {
+            table: {} for table in (*_DECODERS, "failures", "offsets", "history", "drained", "shares")
+        }
         self.rows = []
         self.entries = {}
 
@@ -35,6 +38,7 @@ class Store:
             "clusters": {record.spec.cluster: record for record in changes.clusters},
             "spans": changes.spans,
             "runs": changes.runs,
+            "shares": changes.shares,
             "history": {(span.cluster, span.stop): span for span in changes.history},
         }
         writes = [
@@ -74,6 +78,9 @@ class Store:
             dict(Counter(row.log for row in self.rows)),
             dict(self.tables["offsets"]),
             drained=sorted(self.tables["drained"]),
+            shares={
+                name: msgpack.decode(kept, type=Share) for name, kept in sorted(self.tables["shares"].items())
+            },
         )
 
     def outbox(self, log, limit):

@@ -11,6 +11,7 @@ from kuntur.protocol.courier import Discard, Manifest, Published, Rename, Staged
 from kuntur.protocol.joblog import Exit
 from kuntur.protocol.jobs import ClusterSpec, JobBlock
 from kuntur.protocol.records import Counters, Snapshot
+from kuntur.protocol.resources import Resources
 from tests.sim.scheduler import SETTINGS
 from tests.sim.worker import MACHINE_AD
 
@@ -28,7 +29,7 @@ def delivering():
     cluster = admission.reserve(state, OWNER, Reserve("key"))
     spec = ClusterSpec(cluster, {"ShouldTransferFiles": '"YES"'}, [JobBlock(0, 1)])
     admission.submit(state, OWNER, Submit("key", [spec]))
-    hello = wire.Hello("life", 1, "w", wire.Resources(1, 128, 1024), MACHINE_AD, [], wire.Renew(0, []))
+    hello = wire.Hello("life", 1, "w", Resources(1, 128, 1024), MACHINE_AD, [], wire.Renew(0, []))
     ended = wire.Ended(1, wire.Cause.EXITED, exit=Exit(0))
     messages = (leases.LinkMessage(1, wire.Reports(n, [report])) for n, report in enumerate((hello, ended)))
     discards(state, leases.LinkOpened(1, "w", "<w:0>"), *messages)

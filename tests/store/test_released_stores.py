@@ -10,14 +10,15 @@ from msgspec import msgpack
 from kuntur.joblog.render import render
 from kuntur.protocol.joblog import Entry
 from kuntur.protocol.records import LogKey
-from kuntur.store.schema import MIGRATIONS
 from tests.core.bench import Bench, ids
 
 
-@pytest.mark.parametrize("version", range(1, len(MIGRATIONS) + 1))
-def test_a_released_store_opens_whole(version, tmp_path):
+@pytest.mark.parametrize(
+    "dump", sorted(Path(__file__).parent.glob("version-*.sql")), ids=lambda path: path.stem
+)
+def test_a_released_store_opens_whole(dump, tmp_path):
     with closing(sqlite3.connect(tmp_path / "store")) as db:
-        db.executescript(Path(__file__).with_name(f"version-{version}.sql").read_text())
+        db.executescript(dump.read_text())
     bench = Bench(tmp_path / "store")
 
     queued = [(ad["Args"], ad["JobStatus"]) for ad in bench.ads(ids("1"))]

@@ -25,7 +25,7 @@ from kuntur.protocol.link import Hold, HoldCode
 from kuntur.protocol.records import ClusterRecord, Reservation, Span
 
 RESERVATION_SECONDS = 86400
-_HOLD_KEYS = ("jobstatus", "holdreason", "holdreasoncode")
+_HOLD_KEYS = ("jobstatus", "holdreason")
 
 
 def reserve(state: State, caller: Caller, request: Reserve) -> int:
@@ -152,8 +152,7 @@ def _first_spans(spec: ClusterSpec, block: JobBlock, wall: int) -> Iterator[Span
         if values.whole(ad, "jobstatus") != Status.HELD:
             return None
         reason = values.readable(values.string(ad, "holdreason", "submitted on hold at user's request"))
-        spooling = values.whole(ad, "holdreasoncode") == HoldCode.SPOOLING_INPUT
-        return Hold(reason[:1000], HoldCode.SPOOLING_INPUT if spooling else HoldCode.SUBMITTED_ON_HOLD)
+        return Hold(reason[:1000], HoldCode.SUBMITTED_ON_HOLD)
 
     start, stop = block.first, block.first + block.count
     if all(isinstance(value, str) for value in given.values()):

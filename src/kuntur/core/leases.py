@@ -198,7 +198,7 @@ def _succeed(state: State, earlier: Machine, heir: Machine, kept: set[int], rebo
     disconnect(state, earlier, cause)
     for run in list(earlier.runs.values()):
         if run.id in kept or run.phase is Phase.PUBLISHING:
-            del earlier.runs[run.id]
+            earlier.forget(run)
             run.host = replace(run.host, life=heir.host.life)
             heir.occupy(run)
             state.save(run)
@@ -209,6 +209,7 @@ def _succeed(state: State, earlier: Machine, heir: Machine, kept: set[int], rebo
 
 def _renew(state: State, machine: Machine, renewal: wire.Renew) -> None:
     machine.stamp, machine.load, machine.leaving = renewal.stamp, renewal.load, renewal.leaving
+    state.matchmaker.observe(machine, renewal.conditions)
     present = set(renewal.runs)
     for run in list(machine.runs.values()):
         if run.may_be_alive and run.stop_reason is not None:

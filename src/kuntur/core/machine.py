@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from kuntur.classad.engine import Expr, TextScope, quote, value_text
 from kuntur.protocol.jobs import Ad
-from kuntur.protocol.link import Resources
 from kuntur.protocol.records import Host, Run
+from kuntur.protocol.resources import Resources
 
 NOTHING = Resources(0, 0, 0)
 MEMORY_QUANTUM_MIB = 128
@@ -26,6 +26,7 @@ class Machine:
         self.load = 0.0
         self.leaving = False
         self.draining = False
+        self.set_aside = ""
         self.capacity = NOTHING
         self.taken = NOTHING
         self.runs: dict[int, Run] = {}
@@ -64,7 +65,7 @@ class Machine:
 
     @property
     def is_open(self) -> bool:
-        has_room = self.taken.cpus < self.capacity.cpus
+        has_room = self.taken.cpus < self.capacity.cpus and not self.set_aside
         return has_room and self.link is not None and not self.leaving and not self.draining
 
     def free_slot(self) -> int:
@@ -81,7 +82,7 @@ class Machine:
 
     def occupy(self, run: Run) -> None:
         self.runs[run.id] = run
-        if run.may_be_alive:
+        if run.holds_resources:
             self.taken += run.allocation
             self.slots.add(run.slot)
 
@@ -89,9 +90,12 @@ class Machine:
         self.taken -= run.allocation
         self.slots.discard(run.slot)
 
+    def forget(self, run: Run) -> None:
+        del self.runs[run.id]
+
     def slot_ads(self, wall: float) -> Iterator[Ad]:
         common = self.ad | {"MyCurrentTime": str(int(wall)), "TotalLoadAvg": value_text(self.load)}
-        active = sorted((run for run in self.runs.values() if run.may_be_alive), key=lambda run: run.slot)
+        active = sorted((run for run in self.runs.values() if run.holds_resources), key=lambda run: run.slot)
         closed = self.draining or self.leaving
         yield (
             common

@@ -4,18 +4,21 @@ import heapq
 from bisect import bisect_left
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from msgspec import Struct
 from sortedcontainers import SortedList
 
 from kuntur.classad.engine import Expr, TextScope, evaluate_attribute, is_true, parse, references
 from kuntur.core import values
+from kuntur.core.clock import Now
 from kuntur.core.job import PLAIN_LITERAL, Job
 from kuntur.core.machine import Machine, Offer
-from kuntur.core.queue import Queue
+from kuntur.core.queue import Journal, Queue
+from kuntur.core.sharing import SharingRules
 from kuntur.protocol.jobs import ABSENT, Status
-from kuntur.protocol.link import Resources
-from kuntur.protocol.records import Span
+from kuntur.protocol.records import Run, Snapshot, Span
+from kuntur.protocol.resources import Claim, Resources
 
 REQUESTS = ("requestcpus", "requestmemory", "requestdisk")
 ALWAYS_SIGNIFICANT = frozenset({"requirements", "jobprio", "owner", *REQUESTS})
@@ -95,24 +98,34 @@ def _plain_number(text: str) -> int | None:
 
 
 class Entry(Struct, frozen=True):
-    """Jobs of one span that joined a group together, after `absences` runs and holds.
+    """Jobs of one span that joined a group together, in one `edition` of it.
 
-    A job that becomes idle again has had one more of these, and gets a new entry, perhaps in another group.
+    A job that becomes idle again has a later edition, and gets a new entry, perhaps in another group.
     """
 
     group: Group
     procs: Sequence[int]
-    absences: int
+    edition: int
 
     def stands_for(self, span: Span) -> bool:
-        return span.status is Status.IDLE and span.runs + span.holds == self.absences
+        return span.status is Status.IDLE and span.edition == self.edition
+
+
+class Match(NamedTuple):
+    span: Span
+    machine: Machine
+    allocation: Resources
+    claim: Claim
 
 
 class Matchmaker:
     """`suitable` keeps, for analysis, whether any of the machines `judged` could run a group's jobs."""
 
-    def __init__(self, queue: Queue) -> None:
+    def __init__(
+        self, queue: Queue, journal: Journal, snapshot: Snapshot, rules: SharingRules, now: Now
+    ) -> None:
         self._queue = queue
+        self._rules = rules
         self._significant = ALWAYS_SIGNIFICANT
         self._all_are_significant = False
         self._serial = 0
@@ -129,6 +142,24 @@ class Matchmaker:
         self.judged: list[Machine] = []
         self.suitable: dict[int, bool] = {}
         self.cpus_in_use: Counter[str] = Counter()
+
+    def reconfigure(self, rules: SharingRules, now: Now) -> None:
+        self._rules = rules
+
+    def on_started(self, run: Run, now: Now) -> None:
+        """The run holds its resources from now on, or held them before the scheduler restarted."""
+        self.cpus_in_use[run.owner] += run.allocation.cpus
+
+    def on_freed(self, run: Run, machine: Machine, now: Now) -> None:
+        self.cpus_in_use[run.owner] -= run.allocation.cpus
+        self.stir(machine)
+
+    def observe(self, machine: Machine, conditions: dict[str, int | float]) -> None:
+        """Takes in the numbers of a machine's ad that change."""
+
+    def every_second(self, machines: Iterable[Machine], now: Now) -> list[tuple[Run, str]]:
+        """The runs that must now make way for others, each with the reason."""
+        return []
 
     def groups(self) -> Iterable[Group]:
         return self._groups.values()
@@ -165,7 +196,7 @@ class Matchmaker:
             if (group := self._by_signature.get(signature)) is None:
                 group = Group(self._serial, signature, job.cluster.owner)
                 self._by_signature[signature] = self._groups[group.number] = group
-            entries[self._serial] = Entry(group, procs, span.runs + span.holds)
+            entries[self._serial] = Entry(group, procs, span.edition)
             heapq.heappush(group.waiting, (span.cluster, procs[0], self._serial, 0))
             self._fresh[group] = None
             self._line_up(group)
@@ -232,8 +263,9 @@ class Matchmaker:
         self._refusal_count = 0
         self.suitable.clear()
 
-    def matches(self, machines: Iterable[Machine], wall: float) -> Iterator[tuple[Span, Machine, Resources]]:
-        """Each job must be started before the next one is asked for."""
+    def matches(self, machines: Iterable[Machine], now: Now) -> Iterator[Match]:
+        """Each job must be started, or else taken out of the line, before the next one is asked for."""
+        wall = now.wall
         # Held and removed jobs that fit no machine never come up, and would stay for ever.
         if self._jobs_entered > 2 * self._queue.totals[Status.IDLE] + STALE_JOBS_KEPT:
             self.regroup()
@@ -243,7 +275,7 @@ class Matchmaker:
             # A machine on which nothing has changed has already turned down the older groups.
             if machine.is_open and (machine in stirred or self._first_fit(machine, fresh, wall)):
                 while machine.is_open and (match := self._next_for(machine, wall)):
-                    yield match[0], machine, match[1]
+                    yield Match(match[0], machine, machine.allot(match[1]), Claim())
 
     def _next_for(self, machine: Machine, wall: float) -> tuple[Span, Resources] | None:
         """The owner with the fewest CPUs goes first, and each owner's jobs by priority, then by age."""

@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from kuntur.core import spool, values
 from kuntur.core.job import Job
 from kuntur.core.machine import Machine
+from kuntur.core.matching import Match
 from kuntur.core.state import State
 from kuntur.protocol import joblog
 from kuntur.protocol.courier import Discard
@@ -30,11 +31,10 @@ from kuntur.protocol.link import (
     Execution,
     Forget,
     Hold,
-    Resources,
     Start,
     Stop,
 )
-from kuntur.protocol.records import Phase, Run, Span
+from kuntur.protocol.records import Phase, Run
 
 LEASE_SECONDS_DEFAULT = 2400
 LEASE_SECONDS_LEAST = 20
@@ -46,7 +46,8 @@ EVICTION_REASONS = {
 }
 
 
-def begin(state: State, span: Span, machine: Machine, request: Resources) -> None:
+def begin(state: State, match: Match) -> None:
+    span, machine = match.span, match.machine
     wall = state.now.wall
     job = state.queue.job(span)
     account = _account_for(state, job, machine)
@@ -58,11 +59,12 @@ def begin(state: State, span: Span, machine: Machine, request: Resources) -> Non
         owner=job.cluster.owner,
         host=machine.host,
         slot=machine.free_slot(),
-        allocation=machine.allot(request),
+        allocation=match.allocation,
         lease=max(values.whole(job, "jobleaseduration") or LEASE_SECONDS_DEFAULT, LEASE_SECONDS_LEAST),
         transfers=_needs_transfer(job, machine, account),
         began=wall,
         account=account,
+        claim=match.claim,
     )
     attach(state, run, machine)
     state.save(run)
@@ -78,7 +80,7 @@ def attach(state: State, run: Run, machine: Machine) -> None:
     state.runs[run.id] = run
     machine.occupy(run)
     if run.may_be_alive:
-        state.matchmaker.cpus_in_use[run.owner] += run.allocation.cpus
+        state.matchmaker.on_started(run, state.now)
     if state.queue.job_of(run):
         state.queue.current_runs[run.cluster, run.proc] = run
 
@@ -109,7 +111,16 @@ def order_start(state: State, job: Job, run: Run) -> None:
     machine = state.machines[run.host.life]
     ticket = ticket_for(state, run.id) if run.transfers else None
     start = Start(
-        run.id, run.owner, run.slot, run.allocation, job.ad(), ticket, run.lease, machine.stamp, run.account
+        run.id,
+        run.owner,
+        run.slot,
+        run.allocation,
+        job.ad() | run.claim.attributes,
+        ticket,
+        run.lease,
+        machine.stamp,
+        run.account,
+        assigned=run.claim.assigned,
     )
     state.order(machine.link, start)
 
@@ -188,8 +199,7 @@ def _settle(state: State, job: Job | None, run: Run, ended: float) -> None:
     """Frees the resources of a run whose processes are gone, and charges them to its job."""
     machine = state.machines[run.host.life]
     machine.vacate(run)
-    state.matchmaker.cpus_in_use[run.owner] -= run.allocation.cpus
-    state.matchmaker.stir(machine)
+    state.matchmaker.on_freed(run, machine, state.now)
     run.phase, run.ended = Phase.DELIVERING, ended
     if job:
         span, seconds = job.span, round(ended - run.began, 3)
@@ -277,7 +287,8 @@ def complete(state: State, job: Job, run: Run) -> None:
 def drop(state: State, run: Run) -> None:
     assert not run.may_be_alive
     machine = state.machines[run.host.life]
-    del state.runs[run.id], machine.runs[run.id]
+    del state.runs[run.id]
+    machine.forget(run)
     state.queue.current_runs.pop((run.cluster, run.proc), None)
     state.journal.changes.runs[run.id] = None
     state.order(machine.link, Forget(run.id))

@@ -82,6 +82,8 @@ def handle(state: State, event: Event, now: Now) -> None:
 
 def _every_second(state: State, key: str) -> None:
     state.outbox.retry(state.now)
+    for run, reason in state.matchmaker.every_second(state.machines.values(), state.now):
+        runs.stop(state, run, reason)
     if state.queue.has_freed_spool:
         spool_access.tidy(state)
     state.set_timer(state.now.steady + 1, Timer.SECOND)
@@ -125,8 +127,8 @@ def drain(state: State, now: Now) -> Batch:
         _TIMERS[timer](state, key)
     state.matchmaker.sort_some()
     first_run = state.counters.run
-    for span, machine, request in state.matchmaker.matches(state.machines.values(), now.wall):
-        runs.begin(state, span, machine, request)
+    for match in state.matchmaker.matches(state.machines.values(), now):
+        runs.begin(state, match)
         if state.counters.run - first_run >= STARTS_PER_BATCH:
             state.set_timer(now.steady, Timer.MATCH)
             break

@@ -14,6 +14,7 @@ from kuntur.core.machine import Machine
 from kuntur.core.matching import Matchmaker
 from kuntur.core.outbox import Outbox, Refill
 from kuntur.core.queue import Journal, Queue
+from kuntur.core.sharing import SharingRules
 from kuntur.protocol.courier import CourierOrder, Grant
 from kuntur.protocol.joblog import AnyEvent, Entry
 from kuntur.protocol.link import AnyOrder, Orders
@@ -30,6 +31,7 @@ class Settings(Struct, frozen=True):
     uid_domain: str = ""
     multi_user: bool = False
     spool: bytes = b"/spool"
+    sharing: SharingRules = SharingRules()
 
 
 class Caller(Struct, frozen=True):
@@ -79,7 +81,7 @@ class State:
         self.counters = snapshot.counters
         self.reservations = {(held.owner, held.key): held for held in snapshot.reservations}
         self.queue = Queue(snapshot, self.journal, settings.name)
-        self.matchmaker = Matchmaker(self.queue)
+        self.matchmaker = Matchmaker(self.queue, self.journal, snapshot, settings.sharing, now)
         self.outbox = Outbox(snapshot, self.journal, self.counters, now)
         self.credentials = {credential.id: credential for credential in snapshot.credentials}
         self.drained = set(snapshot.drained)

@@ -167,6 +167,8 @@ class Worker:
                 self._on_renewed(order, now)
             elif isinstance(order, wire.NotYet):
                 self.refusal = order.reason
+            elif isinstance(order, wire.Reconfigure):
+                pass
             elif isinstance(order, wire.Start):
                 self._on_start(order, now)
             elif (tenancy := self.runs.get(order.run)) is None:
@@ -176,7 +178,7 @@ class Worker:
                 self._stop(tenancy, Cause.STOPPED, order.gently, now)
             elif isinstance(order, wire.Deliver):
                 self._on_deliver(tenancy, order.delivery)
-            else:
+            elif isinstance(order, wire.Forget):
                 self._forget(tenancy, now)
 
     def _on_renewed(self, reply: wire.Renewed, now: float) -> None:

@@ -22,6 +22,7 @@ from kuntur.protocol.courier import (
     CourierReport,
     CourierSettings,
     CutOff,
+    Discard,
     Grant,
     PruneSpool,
     Publish,
@@ -57,7 +58,7 @@ class Courier:
                     _in_thread(lambda order: self._report(orders.publish(self._router, order)), order)
                 elif isinstance(order, PruneSpool):
                     _in_thread(spool.prune, self._spool, order)
-                else:
+                elif isinstance(order, Discard):
                     _in_thread(relay.discard, self._router, order)
 
     def admit(self, door: socket.socket) -> None:

@@ -1,11 +1,17 @@
 """Orders to the courier and its receipts. Paths are bytes, since file names need not be text."""
 
+from enum import Enum
+
 from msgspec import Struct
 
-from kuntur.protocol.link import Hold
+from kuntur.protocol.link import Hold, Stall
 
 # A repeated AppendLog must cover the one before it, so a later release must never lower this.
 ORDER_ROWS = 1000
+
+
+class TransferLimits(Struct, frozen=True):
+    pass
 
 
 class CourierSettings(Struct, frozen=True):
@@ -17,6 +23,8 @@ class CourierSettings(Struct, frozen=True):
     spool: str
     multi_user: bool
     certificate: str | None
+    transfers_folder: str
+    limits: TransferLimits
 
 
 class Input(Struct, frozen=True, array_like=True):
@@ -85,22 +93,37 @@ class LogWritten(Message, frozen=True):
     error: str = ""
 
 
+class Cargo(Enum):
+    """What a transfer carries: inputs or outputs, a checkpoint, or what a running job has printed."""
+
+    FILES = "files"
+    CHECKPOINT = "checkpoint"
+    STREAMS = "streams"
+
+
 class Redeem(Message, frozen=True):
-    """A worker has shown a ticket. `call` pairs this with its Grant."""
+    """A worker has shown a ticket. `call` pairs this with its Grant. `number` is a new checkpoint's."""
 
     call: int
     ticket: str
     output: bool
+    cargo: Cargo = Cargo.FILES
+    number: int = 0
 
 
 class Grant(Message, frozen=True):
-    """Without a plan, the ticket is no good for this. With `spool` it is a user's, for that folder."""
+    """Without a plan, the ticket is no good for this.
+
+    With `spool`, files go below that folder of the pool's and get their names at once. `basis` is a folder
+    with earlier versions of them.
+    """
 
     call: int
     run: int = 0
     owner: str = ""
     plan: FilePlan | None = None
     spool: bytes = b""
+    basis: bytes = b""
 
 
 class CutOff(Message, frozen=True):
@@ -114,6 +137,54 @@ class PruneSpool(Message, frozen=True):
 
     keep: list[int]
     newest: int
+
+
+class PruneCheckpoints(Message, frozen=True):
+    """Deletes, as their owner, a job's checkpoints up to `newest` but those in `keep`.
+
+    Each is a folder named RUN-NUMBER in `folder`, which goes too once it is empty.
+    """
+
+    owner: str
+    folder: bytes
+    keep: list[tuple[int, int]]
+    newest: tuple[int, int]
+
+
+class ForgetRuns(Message, frozen=True):
+    """Ends the transfers of all runs up to `newest` but these, and deletes what they left half sent."""
+
+    keep: list[int]
+    newest: int
+
+
+class Saved(Message, frozen=True):
+    """A run's checkpoint is whole and synced in its folder."""
+
+    run: int
+    number: int
+    size: int
+
+
+class Moving(Struct, frozen=True, array_like=True):
+    """A transfer under way, in bytes. `total` is 0 if it is not known. If `queued`, it waits for its turn."""
+
+    run: int
+    output: bool
+    cargo: Cargo
+    done: int
+    total: int
+    queued: bool = False
+
+
+class Activity(Message, frozen=True):
+    """All that is slow or stuck: sent every second while anything is, and once more afterwards.
+
+    `stalls` are by owner.
+    """
+
+    moving: list[Moving]
+    stalls: dict[str, list[Stall]]
 
 
 class Staged(Message, frozen=True):
@@ -140,5 +211,5 @@ class Discard(Message, frozen=True):
     renames: list[Rename]
 
 
-CourierOrder = AppendLog | Grant | Publish | Discard | CutOff | PruneSpool
-CourierReport = LogWritten | Redeem | Staged | Published
+CourierOrder = AppendLog | Grant | Publish | Discard | CutOff | PruneSpool | PruneCheckpoints | ForgetRuns
+CourierReport = LogWritten | Redeem | Staged | Published | Saved | Activity

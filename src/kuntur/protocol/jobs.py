@@ -72,7 +72,7 @@ class ClusterSpec(Struct, frozen=True):
 
     An attribute has one spelling throughout. `ClusterId`, `ProcId`, `Owner`, `QDate` and the other
     attributes that the scheduler keeps are ignored here, except that `JobStatus = 5` submits a job on
-    hold, with the ad's `HoldReason` and `HoldReasonCode`.
+    hold, with the ad's `HoldReason`.
     """
 
     cluster: int

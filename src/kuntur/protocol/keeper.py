@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from kuntur.protocol.joblog import Exit
-from kuntur.protocol.link import Hold, Usage
+from kuntur.protocol.link import Hold, Stall, Usage
 
 
 class Account(Struct, frozen=True, array_like=True):
@@ -13,7 +13,10 @@ class Account(Struct, frozen=True, array_like=True):
 
 
 class Program(Struct, frozen=True, array_like=True):
-    """If `path` lacks the execute bit and `spare_path` is given, a copy there is run instead."""
+    """If `path` lacks the execute bit and `spare_path` is given, a copy there is run instead.
+
+    With `append`, stdout and stderr keep what their files hold.
+    """
 
     path: bytes
     arguments: list[bytes]
@@ -24,6 +27,7 @@ class Program(Struct, frozen=True, array_like=True):
     stderr: bytes
     spare_path: bytes | None = None
     account: Account | None = None
+    append: bool = False
 
 
 class Message(Struct, frozen=True, tag=True, array_like=True):
@@ -31,9 +35,24 @@ class Message(Struct, frozen=True, tag=True, array_like=True):
 
 
 class Launch(Message, frozen=True):
+    """A run that is Gone may be launched again. A limit of 0 is none."""
+
     run: int
     deadline: float
     program: Program
+    memory_limit_mib: int = 0
+
+
+class Pause(Message, frozen=True):
+    """Stops the whole tree until each `reason` has been lifted by a Resume, or Terminate lifts them all."""
+
+    run: int
+    reason: str
+
+
+class Resume(Message, frozen=True):
+    run: int
+    reason: str
 
 
 class Extend(Message, frozen=True):
@@ -55,12 +74,26 @@ class Launched(Message, frozen=True):
     at: float
 
 
+class Paused(Message, frozen=True):
+    """Answers a Pause once every process stands still, which one that hangs in a file system never does."""
+
+    run: int
+    reason: str
+
+
 class Measured(Message, frozen=True):
+    """`stalls` are those of runs whose start, or one of whose processes, hangs in a file system."""
+
     usages: dict[int, Usage]
+    stalls: list[Stall] = []
 
 
 class Gone(Message, frozen=True):
-    """No process of the run is left. Its first one ended `at`, after a signal from us if `interrupted`."""
+    """No process of the run is left. Its first one ended `at`, after a signal from us if `interrupted`.
+
+    `left_others` says that other processes outlived the first and were killed. With `machine_at_fault`,
+    the `failure` to start would have met any program.
+    """
 
     run: int
     at: float
@@ -68,7 +101,10 @@ class Gone(Message, frozen=True):
     interrupted: bool
     exit: Exit | None = None
     failure: Hold | None = None
+    left_others: bool = False
+    over_memory: bool = False
+    machine_at_fault: bool = False
 
 
-KeeperOrder = Launch | Extend | Terminate
-KeeperReport = Launched | Measured | Gone
+KeeperOrder = Launch | Extend | Terminate | Pause | Resume
+KeeperReport = Launched | Paused | Measured | Gone

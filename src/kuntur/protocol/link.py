@@ -11,11 +11,13 @@ from msgspec import Meta, Struct
 
 from kuntur.protocol.joblog import CpuTime, Exit
 from kuntur.protocol.jobs import Ad
+from kuntur.protocol.resources import Resources
 
 HEARTBEAT_SECONDS = 2.0
 # After this long without a word, either side gives the connection up.
 SILENCE_SECONDS = 10.0
 REPORTS_PER_MESSAGE = 100
+STALLS_MAX = 200
 REPORT_BYTES_MAX = 4 << 20
 # Says why a worker is turned away for good. A WebSocket client never sees the body of a refusal.
 REJECTION_HEADER = "Kuntur-Rejection"
@@ -27,23 +29,6 @@ Seconds = Annotated[float, Meta(ge=0, le=1e10)]
 Label = Annotated[str, Meta(pattern=r"\A[\w.@+-]{1,128}\Z")]
 TEXT_LENGTH_MAX = 8192
 Text = Annotated[str, Meta(max_length=TEXT_LENGTH_MAX)]
-
-
-class Resources(Struct, frozen=True, array_like=True):
-    """Memory in MiB and disk in KiB, as in ClassAds."""
-
-    cpus: Count
-    memory: Count
-    disk: Count
-
-    def __add__(self, other: "Resources") -> "Resources":
-        return Resources(self.cpus + other.cpus, self.memory + other.memory, self.disk + other.disk)
-
-    def __sub__(self, other: "Resources") -> "Resources":
-        return Resources(self.cpus - other.cpus, self.memory - other.memory, self.disk - other.disk)
-
-    def covers(self, other: "Resources") -> bool:
-        return self.cpus >= other.cpus and self.memory >= other.memory and self.disk >= other.disk
 
 
 class Usage(Struct, frozen=True, array_like=True):
@@ -74,6 +59,8 @@ class Hold(Struct, frozen=True, array_like=True):
 
 class HoldCode:
     USER_REQUEST = 1
+    JOB_POLICY = 3
+    JOB_POLICY_UNDEFINED = 5
     CANNOT_START = 6
     CANNOT_OPEN_OUTPUT = 7
     CANNOT_OPEN_INPUT = 8
@@ -81,7 +68,33 @@ class HoldCode:
     INPUT_TRANSFER = 13
     WORKING_DIRECTORY = 14
     SUBMITTED_ON_HOLD = 15
-    SPOOLING_INPUT = 16
+    MISSED_DEFERRAL = 20
+    SYSTEM_POLICY = 26
+    OVER_LIMIT = 34
+    JOB_DURATION = 46
+    EXECUTE_DURATION = 47
+
+
+class Exceeded:
+    """The subcodes of OVER_LIMIT."""
+
+    MEMORY = 102
+    DISK = 104
+
+
+class Stall(Struct, frozen=True, array_like=True):
+    """A call on `path` that a file system has not answered for `seconds`.
+
+    Nothing at or under `below` is likely to answer: that is the path's mount, or only the path itself.
+    `run` is the run that waits for it, if one does. With `doomed`, all of that run's processes have been
+    killed and can execute nothing more, but one cannot die yet.
+    """
+
+    path: Annotated[bytes, Meta(max_length=4096)]
+    below: Annotated[bytes, Meta(max_length=4096)]
+    seconds: Seconds
+    run: int = 0
+    doomed: bool = False
 
 
 class Report(Struct, frozen=True, tag=True, array_like=True):
@@ -89,12 +102,17 @@ class Report(Struct, frozen=True, tag=True, array_like=True):
 
 
 class Renew(Report, frozen=True):
-    """`stamp` is the worker's clock as it sends this. Only the worker ever reads it as a time."""
+    """`stamp` is the worker's clock as it sends this. Only the worker ever reads it as a time.
+
+    `conditions` are the numbers in the machine's ad that change, such as KeyboardIdle.
+    """
 
     stamp: float
     runs: list[int]
     load: Seconds = 0.0
     leaving: bool = False
+    conditions: Annotated[dict[Label, int | float], Meta(max_length=20)] = {}
+    stalls: Annotated[list[Stall], Meta(max_length=STALLS_MAX)] = []
 
 
 class Predecessor(Struct, frozen=True, array_like=True):
@@ -125,8 +143,16 @@ class Execution(Struct, frozen=True, array_like=True):
 
 
 class Running(Report, frozen=True):
+    """The run is suspended by a Suspend order if `by_order`, and by the machine's policy if `by_policy`.
+
+    `warning` says why its checkpoints are being postponed, for as long as they are.
+    """
+
     run: int
     execution: Execution
+    by_order: bool = False
+    by_policy: bool = False
+    warning: Text = ""
 
 
 class Cause(Enum):
@@ -138,12 +164,17 @@ class Cause(Enum):
     LEASE_EXPIRED = "lease expired"
     WORKER_LEAVING = "worker leaving"
     KEEPER_LOST = "keeper lost"
+    PREEMPTED = "preempted by the machine's policy"
+    OVER_LIMIT = "over a limit"
+    MACHINE_FAULT = "the machine could start no job"
+    BAD_CHECKPOINT = "its checkpoint could not be restored"
+    STALLED = "its start hung on a file system"
 
 
 class Ended(Report, frozen=True):
-    """The run's whole process tree has been gone for `age` seconds.
+    """The run's whole process tree has been gone for `age` seconds, and it has no checkpoint left to send.
 
-    `exit` comes with EXITED and `hold` with COULD_NOT_START.
+    `exit` comes with EXITED. `hold` explains COULD_NOT_START, OVER_LIMIT, MACHINE_FAULT and BAD_CHECKPOINT.
     """
 
     run: int
@@ -201,7 +232,9 @@ class AccountKind(Enum):
 class Start(Order, frozen=True):
     """The lease counts from `stamp`, that of the last renewal received.
 
-    With a `ticket`, files are transferred. Without one, the job works in its own directory.
+    With a `ticket`, files are transferred. Without one, the job works in its own directory. If it
+    `resumes`, a checkpoint follows its inputs. A limit of 0 is none. `assigned` has the ids of the named
+    resources that the run may use, by resource.
     """
 
     run: int
@@ -213,6 +246,18 @@ class Start(Order, frozen=True):
     lease: float
     stamp: float
     account: AccountKind = AccountKind.WORKER
+    resumes: bool = False
+    memory_limit_mib: int = 0
+    disk_limit_kib: int = 0
+    assigned: dict[str, str] = {}
+
+
+class Fate(Enum):
+    """What becomes of a job that is stopped. It chooses the signal, and a removed job saves no checkpoint."""
+
+    VACATED = "vacated"
+    HELD = "held"
+    REMOVED = "removed"
 
 
 class Stop(Order, frozen=True):
@@ -220,6 +265,32 @@ class Stop(Order, frozen=True):
 
     run: int
     gently: bool
+    fate: Fate = Fate.VACATED
+
+
+class Suspend(Order, frozen=True):
+    """Always answered with Running, once the run's program has started."""
+
+    run: int
+    suspended: bool
+
+
+class TakeCheckpoint(Order, frozen=True):
+    """Repeated until a checkpoint is kept. `request` grows with each time that a person asks."""
+
+    run: int
+    request: int
+
+
+class Kept(Order, frozen=True):
+    """The run's checkpoints up to `number` are committed. Until then, the worker sends its newest again."""
+
+    run: int
+    number: int
+
+
+class Reconfigure(Order, frozen=True):
+    """Read the configuration again."""
 
 
 class Deliver(Order, frozen=True):
@@ -233,7 +304,7 @@ class Forget(Order, frozen=True):
     run: int
 
 
-AnyOrder = Renewed | NotYet | Start | Stop | Deliver | Forget
+AnyOrder = Renewed | NotYet | Start | Stop | Suspend | TakeCheckpoint | Kept | Deliver | Forget | Reconfigure
 
 
 class Orders(Struct, frozen=True, tag=True, array_like=True):

@@ -12,7 +12,8 @@ from msgspec import Struct
 from kuntur.protocol.courier import Manifest
 from kuntur.protocol.joblog import AnyEvent, CpuTime, Exit
 from kuntur.protocol.jobs import ClusterSpec, Status
-from kuntur.protocol.link import AccountKind, Hold, Resources, Usage
+from kuntur.protocol.link import AccountKind, Hold, Usage
+from kuntur.protocol.resources import Claim, Resources, Share
 
 
 class ClusterRecord(Struct, frozen=True):
@@ -57,10 +58,16 @@ class Span(Struct, omit_defaults=True, gc=False):
     slot_seconds: float = 0.0
     bytes_sent: int = 0
     bytes_received: int = 0
+    revisions: int = 0
 
     @property
     def count(self) -> int:
         return self.stop - self.start
+
+    @property
+    def edition(self) -> int:
+        """Grows whenever these jobs leave the line of idle jobs, or must join it anew."""
+        return self.runs + self.holds + self.revisions
 
 
 class Phase(Enum):
@@ -116,10 +123,18 @@ class Run(Struct, omit_defaults=True):
     delivery: int = 0
     manifest: Manifest | None = None
     parked: float | None = None
+    claim: Claim = Claim()
+    lent: bool = False
+    suspended: float | None = None
 
     @property
     def may_be_alive(self) -> bool:
         return self.phase is Phase.STARTING or self.phase is Phase.EXECUTING
+
+    @property
+    def holds_resources(self) -> bool:
+        """A run has `lent` its share back if it was killed before its program began, and cannot die yet."""
+        return self.may_be_alive and not self.lent
 
     @property
     def slot_name(self) -> str:
@@ -186,6 +201,7 @@ class Changes(Struct):
     offsets: dict[LogKey, int | None] = {}
     credentials: dict[str, Credential | None] = {}
     drained: dict[str, bool] = {}
+    shares: dict[str, Share | None] = {}
 
 
 class Snapshot(Struct):
@@ -201,3 +217,4 @@ class Snapshot(Struct):
     offsets: dict[LogKey, int] = {}
     credentials: list[Credential] = []
     drained: list[str] = []
+    shares: dict[str, Share] = {}

@@ -127,11 +127,3 @@ class Upload(Message, frozen=True):
     sandbox: bytes
     plan: FilePlan
     baseline: Baseline
-
-
-class Measure(Message, frozen=True):
-    sandbox: bytes
-
-
-class Empty(Message, frozen=True):
-    sandbox: bytes

@@ -25,6 +25,7 @@ from kuntur.scheduler.history import History
 from kuntur.scheduler.job_routes import JobRoutes
 from kuntur.scheduler.listener import Listener, listen_locally, listen_on_network, public_host
 from kuntur.scheduler.machine_routes import MachineRoutes
+from kuntur.scheduler.share_routes import ShareRoutes
 from kuntur.scheduler.worker_links import WorkerLinks
 from kuntur.settings import Settings
 from kuntur.store.sqlite import Store
@@ -67,6 +68,7 @@ async def serve(home: Home, settings: Settings, listen: tuple[str, int] | None, 
             settings.uid_domain,
             multi_user,
             os.fsencode(spool),
+            settings.sharing,
         ),
         store,
     )
@@ -74,11 +76,21 @@ async def serve(home: Home, settings: Settings, listen: tuple[str, int] | None, 
     lanes = home.folder("locks", "lanes")
     courier = CourierLink(
         engine,
-        CourierSettings(home.log("courier"), settings.log_bytes, lanes, spool, multi_user, certificate),
+        CourierSettings(
+            home.log("courier"),
+            settings.log_bytes,
+            lanes,
+            spool,
+            multi_user,
+            certificate,
+            home.folder("transfers"),
+            settings.transfers,
+        ),
     )
     links = WorkerLinks(engine, gate)
     parts = (
         JobRoutes(engine, history, gate),
+        ShareRoutes(engine, gate),
         AccessRoutes(engine, gate, endpoint),
         MachineRoutes(engine, gate, links, home),
         links,

@@ -30,4 +30,5 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             owner TEXT NOT NULL, path BLOB NOT NULL, position INTEGER NOT NULL, PRIMARY KEY (owner, path)
         ) WITHOUT ROWID""",
     ),
+    ("CREATE TABLE shares (name TEXT PRIMARY KEY, record BLOB NOT NULL) WITHOUT ROWID",),
 )

@@ -22,6 +22,7 @@ from kuntur.protocol.records import (
     Snapshot,
     Span,
 )
+from kuntur.protocol.resources import Share
 from kuntur.store.schema import MIGRATIONS
 
 T = TypeVar("T")
@@ -49,6 +50,7 @@ def statements_for(changes: Changes) -> Statements:
         ("REPLACE INTO failures VALUES (?, ?)", list(changes.failures.items())),
         *_put_or_delete("reservations", ("owner", "key"), changes.reservations),
         *_put_or_delete("credentials", ("id",), {(key,): held for key, held in changes.credentials.items()}),
+        *_put_or_delete("shares", ("name",), {(name,): share for name, share in changes.shares.items()}),
         ("REPLACE INTO drained VALUES (?)", [(key,) for key, drained in changes.drained.items() if drained]),
         (
             "DELETE FROM drained WHERE identity = ?",
@@ -178,6 +180,10 @@ class Store:
                 },
                 self._records(Credential, "SELECT record FROM credentials"),
                 [identity for (identity,) in self._db.execute("SELECT identity FROM drained")],
+                {
+                    name: msgpack.decode(record, type=Share)
+                    for name, record in self._db.execute("SELECT * FROM shares")
+                },
             )
 
     def _records(self, kind: type[T], sql: str, *parameters: object) -> list[T]:

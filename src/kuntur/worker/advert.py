@@ -8,7 +8,7 @@ import psutil
 
 from kuntur.classad.engine import quote
 from kuntur.protocol.jobs import Ad
-from kuntur.protocol.link import Resources
+from kuntur.protocol.resources import Resources
 from kuntur.protocol.version import CONDOR_VERSION, condor_platform
 from kuntur.settings import Settings
 
@@ -45,10 +45,7 @@ def machine_ad(settings: Settings, detected: Resources) -> Ad:
         "UidDomain": quote(settings.uid_domain),
         "HasFileTransfer": "true",
         "HasReconnect": "true",
-        "MachineMaxVacateTime": str(settings.vacate_seconds),
-        "Requirements": "START",
-        "Start": settings.start,
-        **settings.attributes,
+        **settings.machine.attributes,
     }
 
 

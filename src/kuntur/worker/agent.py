@@ -14,15 +14,17 @@ from kuntur.core import files, values
 from kuntur.core import worker as core
 from kuntur.core.program import plan_program, vacate_terms
 from kuntur.errors import KunturError
-from kuntur.protocol import keeper, transfer
+from kuntur.protocol import keeper, porter, transfer
 from kuntur.protocol import link as wire
 from kuntur.protocol.link import Hold, HoldCode
+from kuntur.protocol.resources import Resources
 from kuntur.settings import Settings
 from kuntur.system.daemon import crash
 from kuntur.worker.custody import Custody
 from kuntur.worker.keeper.processes import boot_time
 from kuntur.worker.run_log import RunLog
 from kuntur.worker.sandboxes import Sandbox, Sandboxes, ad_file
+from kuntur.worker.shipping import Shipping
 from kuntur.worker.tenants import Tenants
 
 TICK_SECONDS = 0.25
@@ -39,7 +41,7 @@ class Agent:
         hello: wire.Hello,
         worker_key: int,
         settings: Settings,
-        endpoint: transfer.Endpoint,
+        shipping: Shipping,
         sandboxes: Sandboxes,
         results: list[core.Tenancy],
         tenants: Tenants,
@@ -54,7 +56,7 @@ class Agent:
         self.hang_up: Callable[[], object] = lambda: None
         self._hello = hello
         self._settings = settings
-        self._endpoint = endpoint
+        self._shipping = shipping
         self._tasks: set[asyncio.Task[None]] = set()
         self._is_due = False
         self._fenced: set[int] = set()
@@ -125,7 +127,7 @@ class Agent:
             for run, sandbox in list(self.sandboxes.by_run.items()):
                 if run in self.core.runs and self.core.runs[run].stage is core.Stage.LAUNCHED:
                     place = sandbox.place
-                    measuring = self.sandboxes.ask_porter(place.account, transfer.Measure(place.sandbox))
+                    measuring = self.sandboxes.ask_porter(place.account, porter.Measure(place.sandbox))
                     with suppress(TimeoutError):
                         answer = await asyncio.wait_for(measuring, DISK_SAMPLE_SECONDS)
                         if isinstance(answer, transfer.Done):
@@ -137,7 +139,7 @@ class Agent:
             self.core.on_gone(report, boot_time())
         elif isinstance(report, keeper.Launched):
             self.core.on_launched(report, boot_time())
-        else:
+        elif isinstance(report, keeper.Measured):
             self.core.on_measured(report, boot_time())
         self.act_soon()
 
@@ -155,7 +157,7 @@ class Agent:
         if order.ticket is None:
             self.core.on_prepared(order.run, values.readable(sandbox.place.sandbox), 0, boot_time())
         else:
-            self.in_background(self._fetch_inputs(sandbox, order.ticket))
+            self.in_background(self._fetch_inputs(sandbox))
 
     def _sandbox_for(self, order: wire.Start) -> Sandbox:
         known = self.sandboxes.by_run
@@ -181,7 +183,7 @@ class Agent:
         is_lasting = sandbox.failed_creations > CREATION_TRIES
         return Hold(reason, HoldCode.CANNOT_START, error.errno or 0) if is_lasting else None
 
-    def _format_slot_ad(self, name: str, slot: int, size: wire.Resources) -> bytes:
+    def _format_slot_ad(self, name: str, slot: int, size: Resources) -> bytes:
         own = {
             "MyType": '"Machine"',
             "Name": quote(f"slot1_{slot}@{name}"),
@@ -196,10 +198,9 @@ class Agent:
         }
         return ad_file(self._hello.ad | own)
 
-    async def _fetch_inputs(self, sandbox: Sandbox, ticket: str) -> None:
+    async def _fetch_inputs(self, sandbox: Sandbox) -> None:
         run, place = sandbox.order.run, sandbox.place
-        call = transfer.Fetch(self._endpoint, ticket, place.sandbox)
-        answer = await self.sandboxes.ask_porter(place.account, call, sandbox)
+        answer = await self._shipping.fetch_inputs(sandbox)
         if isinstance(answer, transfer.Fetched):
             sandbox.baseline = answer.baseline
             self.core.on_prepared(run, values.readable(place.sandbox), answer.size, boot_time())
@@ -208,12 +209,7 @@ class Agent:
         self.act_soon()
 
     async def _send_outputs(self, effect: core.SendOutputs) -> None:
-        sandbox = self.sandboxes.by_run[effect.run]
-        place, plan = sandbox.place, files.plan_files(sandbox.job)
-        call = transfer.Upload(
-            self._endpoint, sandbox.order.ticket or "", place.sandbox, plan, sandbox.baseline
-        )
-        answer = await self.sandboxes.ask_porter(place.account, call, sandbox)
+        answer = await self._shipping.send_outputs(self.sandboxes.by_run[effect.run])
         self.core.on_sent(effect.run, effect.delivery, _lasting_failure(effect.run, answer))
         self.act_soon()
 
@@ -226,13 +222,13 @@ class Agent:
     def _signal(self, effect: core.Signal) -> None:
         job = self.sandboxes.by_run[effect.run].job
         number, grace = (
-            vacate_terms(job, self._settings.vacate_seconds) if effect.gently else (signal.SIGKILL, 0)
+            vacate_terms(job, self._settings.machine.vacate_seconds) if effect.gently else (signal.SIGKILL, 0)
         )
         self.custody.send(keeper.Terminate(effect.run, int(number), grace))
 
     def _abandon(self, effect: core.Abandon) -> None:
-        if (sandbox := self.sandboxes.by_run.get(effect.run)) and sandbox.call:
-            sandbox.call.finish()
+        if sandbox := self.sandboxes.by_run.get(effect.run):
+            sandbox.cut_calls_short()
 
     def _clear(self, effect: core.Clear) -> None:
         if sandbox := self.sandboxes.clear_quickly(effect.run):

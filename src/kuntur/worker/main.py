@@ -20,6 +20,7 @@ from kuntur.worker.keeper.processes import boot_time
 from kuntur.worker.peeks import Peeks
 from kuntur.worker.run_log import RunLog
 from kuntur.worker.sandboxes import Sandboxes
+from kuntur.worker.shipping import Shipping
 from kuntur.worker.tenants import Tenants
 from kuntur.worker.uplink import Uplink
 
@@ -44,7 +45,8 @@ async def serve(
     hello = wire.Hello(lineage.life, 0, name, size, ad, lineage.predecessors, wire.Renew(0, []))
     tenants = Tenants(settings, lineage.key, [execute] if settings.execute else [home.path, execute])
     run_log = RunLog(home.log("runs"), settings.log_bytes)
-    agent = Agent(hello, lineage.key, settings, endpoint, sandboxes, results, tenants, run_log)
+    shipping = Shipping(endpoint, sandboxes, execute, settings)
+    agent = Agent(hello, lineage.key, settings, shipping, sandboxes, results, tenants, run_log)
     for leftover in sandboxes.leftovers():
         agent.in_background(sandboxes.remove_leftover(leftover))
     log.info(

@@ -15,7 +15,7 @@ from kuntur.classad.forms import format_long
 from kuntur.core import files, values
 from kuntur.core.program import Place
 from kuntur.core.worker import Tenancy
-from kuntur.protocol import transfer
+from kuntur.protocol import porter, transfer
 from kuntur.protocol.jobs import Ad
 from kuntur.protocol.keeper import Account, Program
 from kuntur.protocol.link import Start
@@ -48,7 +48,12 @@ class Sandbox:
         self.baseline: transfer.Baseline = {}
         self.is_remembered = False
         self.failed_creations = 0
-        self.call: AsyncWire[Answer] | None = None
+        self.calls: set[AsyncWire[Answer]] = set()
+
+    def cut_calls_short(self) -> None:
+        """Each still gets its answer, once the porter has let go of the files."""
+        for call in self.calls:
+            call.finish()
 
 
 class Sandboxes:
@@ -83,12 +88,13 @@ class Sandboxes:
         except OSError as error:
             return transfer.Interrupted(str(error))
         wire.send(call)
-        if sandbox:
-            sandbox.call = wire
+        calls = sandbox.calls if sandbox else set()
+        calls.add(wire)
         try:
             await asyncio.shield(wire.closed)
         finally:
             wire.abort()
+            calls.remove(wire)
         return answers[0] if answers else transfer.Interrupted("the porter died")
 
     def remember(self, tenancy: Tenancy) -> None:
@@ -143,7 +149,7 @@ class Sandboxes:
 
     async def remove(self, path: bytes, account: Account | None) -> None:
         for _ in range(EMPTY_TRIES):
-            if isinstance(await self.ask_porter(account, transfer.Empty(path)), transfer.Done):
+            if isinstance(await self.ask_porter(account, porter.Empty(path)), transfer.Done):
                 break
             await asyncio.sleep(EMPTY_RETRY_SECONDS)
         try:

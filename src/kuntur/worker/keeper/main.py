@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from msgspec import msgpack
 
-from kuntur.protocol.keeper import Extend, KeeperOrder, Launch, Measured
+from kuntur.protocol.keeper import Extend, KeeperOrder, Launch, Measured, Terminate
 from kuntur.system.wire import pack, unpack
 from kuntur.worker.keeper.containment import contain
 from kuntur.worker.keeper.launcher import Launcher
@@ -59,7 +59,7 @@ class Keeper:
             elif isinstance(order, Extend):
                 self._trees.extend(order.deadlines)
                 pack(Measured(self._trees.sample()), self._outgoing)
-            else:
+            elif isinstance(order, Terminate):
                 self._trees.terminate(order)
         return bool(data)
 

@@ -1,4 +1,4 @@
-"""A worker's lane: fills, sends and empties sandboxes, with the job's rights and not the worker's."""
+"""Moves files between a sandbox and the courier."""
 
 import encodings.idna  # noqa: F401  Connecting to a host by name would import it after we have lost our rights.
 import errno
@@ -8,49 +8,29 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
-from msgspec import msgpack
-
 from kuntur.core.files import JOB_AD, MACHINE_AD, STDERR, STDOUT, is_inside, travelling_name
 from kuntur.core.values import readable
 from kuntur.protocol import transfer
 from kuntur.protocol.link import TEXT_LENGTH_MAX, Hold, HoldCode
-from kuntur.protocol.peek import Piece, Read
 from kuntur.protocol.transfer import Baseline, Done, Failed, Fetch, Fetched, Interrupted, Upload
 from kuntur.system import tls  # noqa: F401  Likewise.
-from kuntur.system.peek import read_piece
 from kuntur.system.wire import Broken, Wire
-from kuntur.transfer import lanes
 from kuntur.transfer.connect import RECEIPTS, open_transfer
 from kuntur.transfer.stream import FileError, blaming, read_tree, write_stream
-
-Call = Fetch | Upload | transfer.Measure | transfer.Empty | Read
-Answer = Piece | Fetched | Done | Failed | Interrupted
+from kuntur.worker.porter.disk import disk_kib
 
 # Inputs are dated this far back, so that any write by the job changes the date, however coarse the clock.
 BACKDATE_SECONDS = 2
 MISSING_SHOWN = 5
 
-_calls: msgpack.Decoder[Call] = msgpack.Decoder(Call)
+
+Call = Fetch | Upload
+Answer = Fetched | Done | Failed | Interrupted
 
 
-def answer(worker: Wire) -> None:
-    call = worker.receive(_calls)
-    result: Answer
-    try:
-        if isinstance(call, Fetch):
-            result = _fetch(call, worker)
-        elif isinstance(call, Upload):
-            result = _upload(call, worker)
-        elif isinstance(call, Read):
-            result = read_piece(call.path, call.window)
-        elif isinstance(call, transfer.Measure):
-            result = Done(_disk_kib(call.sandbox))
-        else:
-            _empty(call.sandbox)
-            result = Done()
-    except OSError as error:
-        result = Interrupted(readable(str(error)))
-    worker.send(result)
+def answer(call: Call, worker: Wire) -> Answer:
+    """Raises OSError if another try may succeed."""
+    return _fetch(call, worker) if isinstance(call, Fetch) else _upload(call, worker)
 
 
 def _check_wanted(worker: Wire) -> None:
@@ -146,7 +126,7 @@ def _upload(call: Upload, worker: Wire) -> Done | Failed:
                         if courier.has_news():
                             return courier.receive(RECEIPTS)
                     courier.put(item)
-            courier.send(Done(_disk_kib(call.sandbox), _not_written(missing) or _not_read(unreadable)))
+            courier.send(Done(disk_kib(call.sandbox), _not_written(missing) or _not_read(unreadable)))
             return courier.receive(RECEIPTS)
     except FileError as error:
         return Failed(error.hold(HoldCode.OUTPUT_TRANSFER))
@@ -173,35 +153,3 @@ def _not_written(missing: list[bytes]) -> Hold | None:
     more = f" and {len(missing) - MISSING_SHOWN} more" if len(missing) > MISSING_SHOWN else ""
     reason = f"without writing {names}{more}, which transfer_output_files asks for"
     return Hold(reason[:TEXT_LENGTH_MAX], HoldCode.OUTPUT_TRANSFER, errno.ENOENT)
-
-
-def _disk_kib(sandbox: bytes) -> int:
-    size = 0
-    with suppress(RecursionError):
-        for folder, _, names in os.walk(sandbox):
-            for name in names:
-                with suppress(OSError):
-                    size += os.lstat(os.path.join(folder, name)).st_size
-    return min((size + 1023) // 1024, 1 << 53)
-
-
-def _empty(sandbox: bytes) -> None:
-    """Moves each directory to the top, since a job's tree may be deeper than a path or the stack allows."""
-    pending = [sandbox] if os.path.isdir(sandbox) else []
-    for folder in pending:
-        with suppress(OSError):
-            os.chmod(folder, 0o700)
-            for entry in list(os.scandir(folder)):
-                with suppress(OSError):
-                    if entry.is_dir(follow_symlinks=False):
-                        os.chmod(entry.path, 0o700)  # Jobs leave read-only directories behind.
-                        os.rename(entry.path, moved := os.path.join(sandbox, os.urandom(8).hex().encode()))
-                        pending.append(moved)
-                    else:
-                        os.unlink(entry.path)
-            if folder != sandbox:
-                os.rmdir(folder)
-
-
-if __name__ == "__main__":
-    lanes.serve(answer)

@@ -1,0 +1,68 @@
+"""Internal: the configuration knobs that Kuntur acts on, read from HTCondor's file syntax."""
+
+import os
+import socket
+
+from msgspec import Struct
+
+from kuntur.core.sharing import SharingRules
+from kuntur.language.config import read_config
+from kuntur.protocol.courier import TransferLimits
+from kuntur.settings.knobs import Knobs
+from kuntur.settings.machine import MachineSettings, read_machine
+from kuntur.settings.sharing import read_resources, read_sharing
+from kuntur.settings.transfers import read_transfer_limits
+from kuntur.system.home import Home
+from kuntur.system.logs import LOG_BYTES_DEFAULT
+
+
+class Settings(Struct, frozen=True):
+    """Resources that are None are detected."""
+
+    cpus: int | None
+    memory: int | None
+    disk: int | None
+    execute: str | None
+    file_system_domain: str
+    uid_domain: str
+    resources: dict[str, int | list[str]]
+    machine: MachineSettings
+    sharing: SharingRules
+    transfers: TransferLimits
+    log_bytes: int
+    admins: list[str]
+    network_hostname: str | None
+    first_slot_uid: int | None
+    warnings: list[str]
+
+
+def load_settings(home: Home, path: str | None) -> Settings:
+    """Reads the home's `config`, if there is one, and then the file at `path`."""
+    paths = [home.config] * os.path.exists(home.config) + ([path] if path else [])
+    host = socket.gethostname()
+    defaults = {
+        "FULL_HOSTNAME": host,
+        "HOSTNAME": host.partition(".")[0],
+        "DETECTED_CPUS": str(len(os.sched_getaffinity(0))),
+        "DETECTED_MEMORY": str(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20),
+        "LOCAL_DIR": home.path,
+    }
+    knobs = Knobs(read_config(paths, defaults=defaults, environ=os.environ))
+    execute = knobs.text("EXECUTE")
+    return Settings(
+        cpus=knobs.number("NUM_CPUS"),
+        memory=knobs.number("MEMORY"),
+        disk=knobs.number("DISK"),
+        execute=os.path.abspath(execute) if execute else None,
+        file_system_domain=knobs.text("FILESYSTEM_DOMAIN") or host,
+        uid_domain=knobs.text("UID_DOMAIN") or host,
+        resources=read_resources(knobs),
+        machine=read_machine(knobs),
+        sharing=read_sharing(knobs),
+        transfers=read_transfer_limits(knobs),
+        log_bytes=knobs.number("MAX_DEFAULT_LOG", least=1000) or LOG_BYTES_DEFAULT,
+        admins=knobs.words("QUEUE_SUPER_USERS"),
+        network_hostname=knobs.text("NETWORK_HOSTNAME"),
+        first_slot_uid=knobs.number("KUNTUR_FIRST_SLOT_UID", least=1000),
+        warnings=knobs.warnings(),
+    )

@@ -1,0 +1,38 @@
+"""Answers a worker's calls."""
+
+from msgspec import msgpack
+
+from kuntur.core.values import readable
+from kuntur.protocol.peek import Read
+from kuntur.protocol.porter import Empty, Measure
+from kuntur.protocol.transfer import Done, Interrupted
+from kuntur.system.peek import read_piece
+from kuntur.system.wire import Wire
+from kuntur.transfer import lanes
+from kuntur.worker.porter import disk, transfers
+
+Call = transfers.Call | Measure | Empty | Read
+
+_calls: msgpack.Decoder[Call] = msgpack.Decoder(Call)
+
+
+def answer(worker: Wire) -> None:
+    call = worker.receive(_calls)
+    result: object
+    try:
+        if isinstance(call, Read):
+            result = read_piece(call.path, call.window)
+        elif isinstance(call, Measure):
+            result = Done(disk.disk_kib(call.sandbox))
+        elif isinstance(call, Empty):
+            disk.empty(call.sandbox)
+            result = Done()
+        else:
+            result = transfers.answer(call, worker)
+    except OSError as error:
+        result = Interrupted(readable(str(error)))
+    worker.send(result)
+
+
+if __name__ == "__main__":
+    lanes.serve(answer)
