@@ -44,6 +44,9 @@ def machine_ad(settings: Settings, detected: Resources) -> Ad:
         "FileSystemDomain": quote(settings.file_system_domain),
         "UidDomain": quote(settings.uid_domain),
         "HasFileTransfer": "true",
+        "HasFileTransferPluginMethods": '"file,http,https"',
+        "HasSelfCheckpointTransfers": "true",
+        "HasJobDeferral": "true",
         "HasReconnect": "true",
         **settings.machine.attributes,
     }
