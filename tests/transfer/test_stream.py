@@ -58,8 +58,8 @@ def test_a_tree_arrives_with_the_content_of_its_links_and_without_pipes_or_tempo
 
 def test_only_a_program_is_made_executable(tmp_path):
     path = write(tmp_path / "file", mode=0o640)
-    assert read(path)[0] == File(b"top", 0o640)
-    assert read(path, executable=True)[0] == File(b"top", 0o751)
+    assert read(path)[0].mode == 0o640
+    assert read(path, executable=True)[0].mode == 0o751
 
 
 @pytest.mark.parametrize(

@@ -42,6 +42,16 @@ def stream_in_sandbox(job: Scope, key: str) -> bytes | None:
     return name or posixpath.basename(path)
 
 
+def streams_live(job: Scope) -> bool:
+    return bool(live_streams(job))
+
+
+def live_streams(job: Scope) -> list[bytes]:
+    """The files in the sandbox that are sent as they grow."""
+    wanted = (key for key in ("out", "err") if values.boolean(job, f"stream{key}", False))
+    return sorted({name for key in wanted if (name := stream_in_sandbox(job, key))})
+
+
 def executable_in_sandbox(job: Scope) -> bytes | None:
     return (
         posixpath.basename(path_of(job, "cmd")) if values.boolean(job, "transferexecutable", True) else None

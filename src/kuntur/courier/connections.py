@@ -11,10 +11,11 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from msgspec import msgpack
+from msgspec.structs import replace
 
 from kuntur.courier import orders, relay, spool
 from kuntur.courier.routing import NoAccount, Router
-from kuntur.protocol.courier import CourierReport, FilePlan, Grant, Publish, Redeem, Staged
+from kuntur.protocol.courier import Cargo, CourierReport, FilePlan, Grant, Publish, Redeem, Saved, Staged
 from kuntur.protocol.link import Hold, HoldCode
 from kuntur.protocol.transfer import (
     FRAME_BYTES_MAX,
@@ -53,7 +54,7 @@ class Connections:
         self._grants: dict[int, queue.SimpleQueue[Grant]] = {}
         self._transfers = threading.BoundedSemaphore(TRANSFERS_MAX)
         self._strangers: list[socket.socket] = []
-        self._tickets_in_use: dict[str, socket.socket] = {}
+        self._tickets_in_use: dict[tuple[str, Cargo], socket.socket] = {}
         self._ticket_freed = threading.Condition()
 
     def on_grant(self, grant: Grant) -> None:
@@ -61,8 +62,9 @@ class Connections:
 
     def cut_off(self, ticket: str) -> None:
         with self._ticket_freed:
-            if connection := self._tickets_in_use.get(ticket):
-                _break(connection)
+            for cargo in Cargo:
+                if connection := self._tickets_in_use.get((ticket, cargo)):
+                    _break(connection)
 
     def serve(self, connection: socket.socket) -> None:
         try:
@@ -74,9 +76,9 @@ class Connections:
                         connection = self._tls.wrap_socket(connection, server_side=True)
                     peer = stack.enter_context(Wire(connection, FRAME_BYTES_MAX))
                     ask = peer.receive(_asks)
-                    ask = Ask(ask.ticket[:TICKET_LENGTH_MAX], ask.output)
+                    ask = Ask(ask.ticket[:TICKET_LENGTH_MAX], ask.output, ask.cargo, ask.number)
                 # Before the ticket is redeemed, so that a cut-off that follows its grant finds us.
-                stack.enter_context(self._sole_use_of(ask.ticket, connection))
+                stack.enter_context(self._sole_use_of((ask.ticket, ask.cargo), connection))
                 grant = self._redeem(ask)
                 if grant.plan is None:
                     peer.send(Interrupted("the ticket is not good for this transfer"))
@@ -105,10 +107,11 @@ class Connections:
                     self._strangers.remove(handle)
 
     @contextmanager
-    def _sole_use_of(self, ticket: str, connection: socket.socket) -> Iterator[None]:
+    def _sole_use_of(self, ticket: tuple[str, Cargo], connection: socket.socket) -> Iterator[None]:
         """Cuts off an earlier try with this ticket and waits for its end, since both use the same files."""
         with self._ticket_freed:
-            self.cut_off(ticket)
+            if earlier := self._tickets_in_use.get(ticket):
+                _break(earlier)
             if not self._ticket_freed.wait_for(lambda: ticket not in self._tickets_in_use, GREETING_SECONDS):
                 raise Broken("an earlier try is still writing")
             self._tickets_in_use[ticket] = connection
@@ -122,7 +125,7 @@ class Connections:
     def _redeem(self, ask: Ask) -> Grant:
         call = next(self._calls)
         answers = self._grants[call] = queue.SimpleQueue()
-        self._report(Redeem(call, ask.ticket, ask.output))
+        self._report(Redeem(call, ask.ticket, ask.output, ask.cargo, ask.number))
         return answers.get()
 
     def _transfer(self, peer: Wire, ask: Ask, grant: Grant, plan: FilePlan) -> None:
@@ -132,22 +135,31 @@ class Connections:
             if grant.spool:
                 spool.open_folder(grant.spool, account)
             if ask.output:
-                self._take_outputs(peer, WriteOutputs(grant.run, ask.ticket), grant, plan)
+                self._take_outputs(peer, ask, grant, plan)
             else:
-                relay.send_inputs(peer, self._router, grant.owner, plan)
+                relay.send_inputs(peer, self._router, grant.owner, plan, ask.cargo)
         except NoAccount as error:
             code = HoldCode.OUTPUT_TRANSFER if ask.output else HoldCode.INPUT_TRANSFER
             _refuse(peer, Hold(str(error), code, errno.EPERM))
         except relay.Undeliverable as failure:
             _refuse(peer, failure.hold)
 
-    def _take_outputs(self, peer: Wire, call: WriteOutputs, grant: Grant, plan: FilePlan) -> None:
+    def _take_outputs(self, peer: Wire, ask: Ask, grant: Grant, plan: FilePlan) -> None:
+        call = WriteOutputs(grant.run, ask.ticket, ask.cargo)
+        if ask.cargo is Cargo.STREAMS:
+            plan = replace(plan, outputs=[])
         with relay.Intake(self._router, grant.owner, plan, call) as intake:
+            if ask.cargo is Cargo.CHECKPOINT:
+                intake.make_folder(plan.directory)
             manifest = intake.receive(peer)
-        if not grant.spool:
+        if ask.cargo is Cargo.STREAMS:
+            pass
+        elif not grant.spool:
             self._report(Staged(grant.run, grant.owner, manifest))
         elif problem := orders.publish(self._router, Publish(0, grant.owner, manifest.renames)).failure:
             raise relay.Undeliverable(problem)
+        if ask.cargo is Cargo.CHECKPOINT:
+            self._report(Saved(grant.run, ask.number, manifest.size))
         peer.send(Done())
 
 

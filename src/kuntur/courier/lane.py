@@ -4,17 +4,17 @@ import os
 
 from msgspec import msgpack
 
-from kuntur.courier import job_log
-from kuntur.protocol.courier import AppendLog, Discard, LogWritten, Publish, Published
+from kuntur.courier import job_log, spool
+from kuntur.protocol.courier import AppendLog, Discard, LogWritten, PruneCheckpoints, Publish, Published
 from kuntur.protocol.link import HoldCode
 from kuntur.protocol.transfer import Done, Failed, ReadInputs, WriteOutputs, Written
 from kuntur.system.wire import Wire
 from kuntur.transfer import lanes, outputs
 from kuntur.transfer.stream import FileError, read_tree, write_stream
 
-_calls: msgpack.Decoder[AppendLog | Publish | Discard | ReadInputs | WriteOutputs] = msgpack.Decoder(
-    AppendLog | Publish | Discard | ReadInputs | WriteOutputs
-)
+Call = AppendLog | Publish | Discard | PruneCheckpoints | ReadInputs | WriteOutputs
+
+_calls: msgpack.Decoder[Call] = msgpack.Decoder(Call)
 
 
 def answer(wire: Wire) -> None:
@@ -27,6 +27,8 @@ def answer(wire: Wire) -> None:
         wire.send(_read_inputs(call, wire))
     elif isinstance(call, WriteOutputs):
         _write_outputs(call, wire)
+    elif isinstance(call, PruneCheckpoints):
+        spool.prune_checkpoints(call)
     else:
         outputs.discard(call.renames)
 

@@ -24,6 +24,7 @@ from kuntur.protocol.courier import (
     CutOff,
     Discard,
     Grant,
+    PruneCheckpoints,
     PruneSpool,
     Publish,
 )
@@ -58,6 +59,8 @@ class Courier:
                     _in_thread(lambda order: self._report(orders.publish(self._router, order)), order)
                 elif isinstance(order, PruneSpool):
                     _in_thread(spool.prune, self._spool, order)
+                elif isinstance(order, PruneCheckpoints):
+                    _in_thread(orders.prune_checkpoints, self._router, order)
                 elif isinstance(order, Discard):
                     _in_thread(relay.discard, self._router, order)
 

@@ -4,13 +4,14 @@ import errno
 import logging
 import os
 import time
+from contextlib import suppress
 
 from msgspec import msgpack
 
 from kuntur.core.values import readable
 from kuntur.courier import relay
 from kuntur.courier.routing import NoAccount, Router
-from kuntur.protocol.courier import ORDER_ROWS, AppendLog, LogWritten, Publish, Published
+from kuntur.protocol.courier import ORDER_ROWS, AppendLog, LogWritten, PruneCheckpoints, Publish, Published
 from kuntur.protocol.link import Hold, HoldCode
 
 LANE_RETRY_SECONDS = 0.5
@@ -54,3 +55,8 @@ def publish(router: Router, order: Publish) -> Published:
             log.warning("Run %d: renaming the outputs was interrupted: %s", order.run, error)
             time.sleep(LANE_RETRY_SECONDS)
     return receipt
+
+
+def prune_checkpoints(router: Router, order: PruneCheckpoints) -> None:
+    with suppress(OSError), router.call(order.owner, router.mount(order.folder)) as lane:
+        lane.send(order)

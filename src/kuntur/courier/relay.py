@@ -5,10 +5,11 @@ from contextlib import ExitStack, suppress
 from itertools import groupby
 
 from msgspec import msgpack
+from msgspec.structs import replace
 
 from kuntur.core.files import Destinations, output_places
 from kuntur.courier.routing import Router
-from kuntur.protocol.courier import Discard, FilePlan, Input, Manifest, Rename
+from kuntur.protocol.courier import Cargo, Discard, FilePlan, Input, Manifest, Rename
 from kuntur.protocol.link import Hold, HoldCode
 from kuntur.protocol.transfer import (
     FILES_MAX,
@@ -30,9 +31,9 @@ PATHS_BYTES_MAX = 128 << 20
 _answers: msgpack.Decoder[Written | Failed] = msgpack.Decoder(Written | Failed)
 
 
-def send_inputs(worker: Wire, router: Router, owner: str, plan: FilePlan) -> None:
+def send_inputs(worker: Wire, router: Router, owner: str, plan: FilePlan, cargo: Cargo) -> None:
     """One stream, whichever mounts the files are on. The checks come first, since they are cheap."""
-    steps: list[bytes | Input] = [*output_places(plan), *plan.inputs]
+    steps: list[bytes | Input] = [*(output_places(plan) if cargo is Cargo.FILES else ()), *plan.inputs]
     for mount, same in groupby(
         steps, lambda step: router.mount(step.source if isinstance(step, Input) else step)
     ):
@@ -93,12 +94,18 @@ class Intake(ExitStack):
     def _route(self, item: File | Folder) -> tuple[Wire, File | Folder]:
         if (destination := self._destinations.of(item.name)) is None:
             raise _refusal(f"the worker sent {item.name[:200]!r}, which is not one of the job's outputs")
-        mount = self._router.mount(b"/".join(destination))
+        return self._lane_for(b"/".join(destination)), replace(item, name=b"\0".join(destination))
+
+    def make_folder(self, path: bytes) -> None:
+        self._lane_for(path).put(Folder(path, 0o700))
+
+    def _lane_for(self, path: bytes) -> Wire:
+        mount = self._router.mount(path)
         if (lane := self._lanes.get(mount)) is None:
             lane = self._lanes[mount] = self.enter_context(self._router.call(self._owner, mount))
             self.callback(_wait_for_end, lane)
             lane.put(self._call)
-        return lane, type(item)(b"\0".join(destination), item.mode)
+        return lane
 
     def _forward(self, lane: Wire, item: Item) -> None:
         try:

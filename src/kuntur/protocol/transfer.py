@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from kuntur.protocol.courier import FilePlan, Input, Rename
+from kuntur.protocol.courier import Cargo, FilePlan, Input, Rename
 from kuntur.protocol.link import Count, Hold
 
 # The first byte of a connection for file data. Neither HTTP nor TLS can begin with it.
@@ -35,6 +35,8 @@ class Message(Struct, frozen=True, tag=True, array_like=True):
 class Ask(Message, frozen=True):
     ticket: str
     output: bool
+    cargo: Cargo = Cargo.FILES
+    number: Count = 0
 
 
 class Accepted(Message, frozen=True):
@@ -51,6 +53,8 @@ class File(Message, frozen=True):
 
     name: bytes
     mode: int
+    modified: int = 0
+    offset: Count = 0
 
 
 class Chunk(Message, frozen=True):
@@ -98,6 +102,7 @@ class WriteOutputs(Message, frozen=True):
 
     run: int
     salt: str
+    cargo: Cargo = Cargo.FILES
 
 
 class Written(Message, frozen=True):
@@ -112,6 +117,7 @@ class Fetch(Message, frozen=True):
     endpoint: Endpoint
     ticket: str
     sandbox: bytes
+    cargo: Cargo = Cargo.FILES
 
 
 class Fetched(Message, frozen=True):
@@ -127,3 +133,19 @@ class Upload(Message, frozen=True):
     sandbox: bytes
     plan: FilePlan
     baseline: Baseline
+
+
+class Save(Message, frozen=True):
+    endpoint: Endpoint
+    ticket: str
+    folder: bytes
+    number: int
+
+
+class Stream(Message, frozen=True):
+    """`sent` says how much of each of these files has arrived. Answered with Fetched, which has new sizes."""
+
+    endpoint: Endpoint
+    ticket: str
+    sandbox: bytes
+    sent: dict[bytes, int]

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
-from kuntur.protocol.courier import Rename
+from kuntur.protocol.courier import Cargo, Rename
 from kuntur.protocol.transfer import File, Folder, WriteOutputs
 from kuntur.system.home import sync_directory
 from kuntur.transfer.stream import FileError, blaming, temporary_name
@@ -63,6 +63,13 @@ class Temporaries:
             kind = _kind(target)
             if kind == stat.S_IFDIR:
                 raise OSError(errno.EISDIR, "")
+            if self._call.cargo is Cargo.STREAMS and kind in (None, stat.S_IFREG):
+                with open(os.open(target, os.O_WRONLY | os.O_CREAT, 0o644), "wb") as file:
+                    if not item.offset:
+                        file.truncate(0)
+                    file.seek(item.offset)
+                    yield file
+                return
             if kind == stat.S_IFCHR:
                 # A rename would put a file in the place of /dev/null.
                 with open(target, "wb") as device:
@@ -78,6 +85,8 @@ class Temporaries:
             ) as file:
                 yield file
                 file.flush()
+                if self._call.cargo is Cargo.CHECKPOINT:
+                    os.utime(temporary, ns=(item.modified, item.modified))
                 os.fsync(file.fileno())
             self._renames[target] = Rename(temporary, target, os.lstat(temporary).st_mtime_ns)
 

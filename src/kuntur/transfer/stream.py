@@ -71,7 +71,7 @@ def _read(source: bytes, name: bytes, more_mode: int, above: tuple[tuple[int, in
                         os.path.join(source, child), os.path.join(name, child), 0, (*above, here)
                     )
         elif stat.S_ISREG(status.st_mode) or source == b"/dev/null":
-            yield from _read_file(source, File(name, status.st_mode & 0o777 | more_mode))
+            yield from _read_file(source, File(name, status.st_mode & 0o777 | more_mode, status.st_mtime_ns))
         elif not above:
             raise FileError("read", source, errno.EINVAL, "it is neither a file nor a directory")
     except OSError as error:

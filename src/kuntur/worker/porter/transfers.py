@@ -2,6 +2,7 @@
 
 import encodings.idna  # noqa: F401  Connecting to a host by name would import it after we have lost our rights.
 import errno
+import hashlib
 import os
 import time
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from typing import BinaryIO
 from kuntur.core.files import JOB_AD, MACHINE_AD, STDERR, STDOUT, is_inside, travelling_name
 from kuntur.core.values import readable
 from kuntur.protocol import transfer
+from kuntur.protocol.courier import Cargo
 from kuntur.protocol.link import TEXT_LENGTH_MAX, Hold, HoldCode
 from kuntur.protocol.transfer import Baseline, Done, Failed, Fetch, Fetched, Interrupted, Upload
 from kuntur.system import tls  # noqa: F401  Likewise.
@@ -24,12 +26,16 @@ BACKDATE_SECONDS = 2
 MISSING_SHOWN = 5
 
 
-Call = Fetch | Upload
+Call = Fetch | Upload | transfer.Save | transfer.Stream
 Answer = Fetched | Done | Failed | Interrupted
 
 
 def answer(call: Call, worker: Wire) -> Answer:
     """Raises OSError if another try may succeed."""
+    if isinstance(call, transfer.Save):
+        return _save(call, worker)
+    if isinstance(call, transfer.Stream):
+        return _stream(call)
     return _fetch(call, worker) if isinstance(call, Fetch) else _upload(call, worker)
 
 
@@ -39,8 +45,10 @@ def _check_wanted(worker: Wire) -> None:
 
 
 class _Sandbox:
-    def __init__(self, path: bytes) -> None:
+    def __init__(self, path: bytes, keep_times: bool) -> None:
         self._path = path
+        self._keep_times = keep_times
+        self.names: set[bytes] = set()
 
     def folder(self, item: transfer.Folder) -> None:
         path = self._place(item.name)
@@ -58,21 +66,69 @@ class _Sandbox:
             with open(path, "xb") as file:
                 yield file
             os.chmod(path, item.mode & 0o777 | 0o400)
-            os.utime(path, (time.time(), time.time() - BACKDATE_SECONDS))
+            now = time.time_ns()
+            os.utime(path, ns=(now, item.modified if self._keep_times else now - BACKDATE_SECONDS * 10**9))
 
     def _place(self, name: bytes) -> bytes:
         if not is_inside(name):
             raise FileError("write", name, errno.EINVAL)
+        self.names.add(name.partition(b"/")[0])
         return os.path.join(self._path, name)
 
 
 def _fetch(call: Fetch, worker: Wire) -> Fetched | Failed:
+    sink = _Sandbox(call.sandbox, call.cargo is Cargo.CHECKPOINT)
     try:
-        with open_transfer(call.endpoint, call.ticket, output=False) as courier:
-            last, size = write_stream(courier, _Sandbox(call.sandbox), lambda: _check_wanted(worker))
+        with open_transfer(call.endpoint, call.ticket, output=False, cargo=call.cargo) as courier:
+            last, size = write_stream(courier, sink, lambda: _check_wanted(worker))
     except FileError as error:
         return Failed(error.hold(HoldCode.INPUT_TRANSFER, "Transfer of input files failed: "))
-    return last if isinstance(last, Failed) else Fetched(size, _top_level_files(call.sandbox))
+    if isinstance(last, Failed):
+        return last
+    baseline = _top_level_files(call.sandbox)
+    if call.cargo is Cargo.CHECKPOINT:
+        baseline = {name: baseline.get(name, (0, 0, 0)) for name in sink.names}
+    return Fetched(size, baseline)
+
+
+def _save(call: transfer.Save, worker: Wire) -> Done | Failed:
+    try:
+        with open_transfer(
+            call.endpoint, call.ticket, output=True, cargo=Cargo.CHECKPOINT, number=call.number
+        ) as courier:
+            for item in read_tree(call.folder, b""):
+                _check_wanted(worker)
+                if courier.has_news():
+                    return courier.receive(RECEIPTS)
+                courier.put(item)
+            courier.send(Done())
+            return courier.receive(RECEIPTS)
+    except FileError as error:
+        return Failed(error.hold(HoldCode.OUTPUT_TRANSFER))
+
+
+def _stream(call: transfer.Stream) -> Fetched | Failed:
+    sent = dict(call.sent)
+    paths = {name: os.path.join(call.sandbox, name) for name in sent}
+    grown = [
+        name for name, path in paths.items() if os.path.isfile(path) and os.path.getsize(path) != sent[name]
+    ]
+    if grown:
+        with open_transfer(call.endpoint, call.ticket, output=True, cargo=Cargo.STREAMS) as courier:
+            for name in grown:
+                with open(paths[name], "rb") as file:
+                    start = file.seek(sent[name] if sent[name] <= os.path.getsize(paths[name]) else 0)
+                    courier.put(transfer.File(name, 0o644, 0, start))
+                    digest = hashlib.sha256()
+                    while data := file.read(transfer.CHUNK_BYTES):
+                        digest.update(data)
+                        courier.put(transfer.Chunk(memoryview(data)))
+                    courier.put(transfer.FileEnd(digest.digest()))
+                    sent[name] = file.tell()
+            courier.send(Done())
+            if isinstance(receipt := courier.receive(RECEIPTS), Failed):
+                return receipt
+    return Fetched(0, {name: (0, size, 0) for name, size in sent.items()})
 
 
 def _top_level_files(sandbox: bytes) -> Baseline:
