@@ -1,82 +1,17 @@
-"""A real keeper, with the test as its worker. It has a PID namespace as root, or else is a subreaper."""
+"""Starting and ending process trees."""
 
 import os
-import random
 import signal
-import socket
 import sys
 
 import psutil
 import pytest
-from msgspec import msgpack
-from msgspec.structs import replace
 
 from kuntur.protocol.joblog import Exit
-from kuntur.protocol.keeper import Extend, Gone, KeeperReport, Launch, Launched, Measured, Program, Terminate
-from kuntur.system import children
-from kuntur.system.wire import Wire
+from kuntur.protocol.keeper import Gone, Launched, Terminate
 from kuntur.worker.keeper import processes
-from tests.support.pools import DEADLINE, processes_with, until, write
-
-REPORTS = msgpack.Decoder(KeeperReport)
-
-
-class Keeper:
-    def __init__(self, folder):
-        self.folder = folder
-        self.key = random.SystemRandom().getrandbits(processes.WORKER_BITS)
-        ours, theirs = socket.socketpair()
-        ours.settimeout(DEADLINE)
-        self.process = children.start("kuntur.worker.keeper.main", [theirs], str(self.key))
-        self.wire = Wire(ours)
-        self.reports = []
-
-    def launch(self, run, command="", lease=600, **changes):
-        folder, arguments = os.fsencode(self.folder), [b"/bin/sh", b"-c", command.encode()]
-        out = b"%s/out%d" % (folder, run)
-        program = Program(b"/bin/sh", arguments, {b"PATH": b"/usr/bin:/bin"}, folder, b"/dev/null", out, out)
-        self.wire.send(Launch(run, processes.boot_time() + lease, replace(program, **changes)))
-
-    def seen(self, kind, run):
-        return next((each for each in self.reports if isinstance(each, kind) and each.run == run), None)
-
-    def wait(self, kind, run):
-        while not self.seen(kind, run):
-            self.reports.append(self.wire.receive(REPORTS))
-        return self.seen(kind, run)
-
-    def run(self, run, command="", **changes):
-        self.launch(run, command, **changes)
-        return self.wait(Gone, run)
-
-    def measure(self):
-        self.wire.send(Extend({}))
-        while not isinstance(report := self.wire.receive(REPORTS), Measured):
-            self.reports.append(report)
-        return report.usages
-
-    def output(self, run):
-        path = self.folder / f"out{run}"
-        return path.read_text() if path.exists() else ""
-
-
-@pytest.fixture
-def keeper(tmp_path):
-    ignored = signal.signal(signal.SIGQUIT, signal.SIG_IGN)
-    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
-    try:
-        running = Keeper(tmp_path)
-    finally:
-        signal.signal(signal.SIGQUIT, ignored)
-        signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
-    yield running
-    running.wire.close()
-    assert running.process.wait(DEADLINE) == 0
-
-
-def long_time():
-    """An argument for `sleep` by which its process can be found."""
-    return f"600.{random.SystemRandom().getrandbits(48)}"
+from tests.support.keepers import long_time, running
+from tests.support.pools import processes_with, until, write
 
 
 def test_many_short_jobs_each_get_their_own_exit(keeper):
@@ -126,10 +61,6 @@ def test_the_whole_tree_ends_with_its_job_and_another_jobs_daemon_is_spared(keep
     assert not processes_with(ours) and running(theirs)
     keeper.wire.send(Terminate(1, signal.SIGKILL, 0))
     assert keeper.wait(Gone, 1).interrupted and not processes_with(theirs)
-
-
-def running(word):
-    return [process for process in processes_with(word) if process.info["cmdline"][0] == "sleep"]
 
 
 def test_a_process_that_keeps_moving_to_a_new_pid_ends_too(keeper, tmp_path):
@@ -236,11 +167,34 @@ def test_a_run_can_be_killed_from_outside_while_the_keeper_is_stopped(keeper):
         keeper.launch(run, f"(setsid sleep {word} &); sleep 600")
     until(lambda: running(doomed) and running(spared), "the jobs")
     keeper.wait(Launched, 2)
-    outer = psutil.Process(keeper.process.pid)
-    real = next((child for child in outer.children() if child.cmdline() == outer.cmdline()), outer)
+    real = keeper.real()
     real.suspend()
     try:
         until(lambda: not processes.kill_tagged(keeper.key, {1}), "the run to die")
         assert not processes_with(doomed) and running(spared)
     finally:
         real.resume()
+
+
+def test_a_run_can_be_launched_again_and_keep_its_output(keeper):
+    outputs = []
+    for append in (False, True, False):
+        keeper.reports.clear()
+        gone = keeper.run(1, "echo again", append=append)
+        outputs.append((gone.exit, gone.left_others, keeper.output(1)))
+    assert outputs == [(Exit(0), False, "again\n" * count) for count in (1, 2, 1)]
+
+
+@pytest.mark.parametrize("command", ["sleep 600 &", "setsid sleep 600 &"])
+def test_processes_that_outlive_the_first_are_told_of(keeper, command):
+    assert keeper.run(1, command).left_others
+
+
+def test_a_shortage_is_the_machines_fault(keeper):
+    assert not keeper.run(1, path=b"/no/program").machine_at_fault
+    real = keeper.real()
+    taken = {int(name) for name in os.listdir(f"/proc/{real.pid}/fd")}
+    first_free = min(set(range(100)) - taken)
+    real.rlimit(psutil.RLIMIT_NOFILE, (first_free + 1, 100))
+    gone = keeper.run(2, path=b"/no/program")
+    assert gone.machine_at_fault and "Too many open files" in gone.failure.reason

@@ -4,7 +4,7 @@ import codecs
 import errno
 import os
 from contextlib import suppress
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from msgspec import msgpack
 
@@ -12,9 +12,18 @@ from kuntur.protocol.keeper import Program
 from kuntur.protocol.link import Hold, HoldCode
 from kuntur.system.accounts import become
 from kuntur.worker.keeper.processes import wear
-from kuntur.worker.keeper.quick_spawn import OPEN_TO_READ, OPEN_TO_WRITE
+from kuntur.worker.keeper.quick_spawn import OPEN_TO_READ, open_to_write
 
-_HOLDS = msgpack.Decoder(Hold)
+_SHORTAGES = (errno.ENOMEM, errno.EMFILE, errno.ENFILE)
+_PREPARE, _EXECUTE = "Failed to prepare for {}", "Failed to execute {}"
+
+
+class Failure(NamedTuple):
+    hold: Hold
+    machine_at_fault: bool
+
+
+_FAILURES = msgpack.Decoder(Failure)
 
 
 def careful_spawn(program: Program, tag: int, private: int) -> tuple[int, int]:
@@ -32,14 +41,14 @@ def careful_spawn(program: Program, tag: int, private: int) -> tuple[int, int]:
     return pid, outcome
 
 
-def read_complaint(pipe: int) -> Hold | None:
+def read_complaint(pipe: int) -> Failure | None:
     data = os.read(pipe, 1 << 16)
     os.close(pipe)
-    return _HOLDS.decode(data) if data else None
+    return _FAILURES.decode(data) if data else None
 
 
 def _become(program: Program, tag: int, complaint: int, private: int) -> NoReturn:
-    code, what, path = HoldCode.CANNOT_START, "Failed to prepare for {}", program.path
+    code, what, path = HoldCode.CANNOT_START, _PREPARE, program.path
     try:
         os.close(private)
         os.setsid()
@@ -55,17 +64,18 @@ def _become(program: Program, tag: int, complaint: int, private: int) -> NoRetur
         code, what, path = HoldCode.CANNOT_OPEN_INPUT, "Failed to open {} as standard input", program.stdin
         os.dup2(os.open(path, OPEN_TO_READ), 0)
         code, what, path = HoldCode.CANNOT_OPEN_OUTPUT, "Failed to open {} as standard output", program.stdout
-        os.dup2(os.open(path, OPEN_TO_WRITE, 0o666), 1)
+        os.dup2(os.open(path, open_to_write(program), 0o666), 1)
         what, path = "Failed to open {} as standard error", program.stderr
-        os.dup2(1 if path == program.stdout else os.open(path, OPEN_TO_WRITE, 0o666), 2)
-        code, what, path = HoldCode.CANNOT_START, "Failed to execute {}", program.path
+        os.dup2(1 if path == program.stdout else os.open(path, open_to_write(program), 0o666), 2)
+        code, what, path = HoldCode.CANNOT_START, _EXECUTE, program.path
         _execute(program)
     except (OSError, ValueError) as error:
         number = getattr(error, "errno", None) or errno.EINVAL
         reason = f"{what.format(_quoted(path))}: {os.strerror(number)} (errno {number})"
-        if what == "Failed to execute {}":
+        if what == _EXECUTE:
             reason += _cure(path, number)
-        os.write(complaint, msgpack.encode(Hold(reason, code, number)))
+        is_ours = what == _PREPARE or number in _SHORTAGES or (what == _EXECUTE and number == errno.EAGAIN)
+        os.write(complaint, msgpack.encode(Failure(Hold(reason, code, number), is_ours)))
     finally:
         os._exit(127)
 

@@ -13,7 +13,7 @@ from queue import SimpleQueue
 from kuntur.protocol.keeper import Program
 from kuntur.protocol.link import Hold, HoldCode
 from kuntur.worker.keeper import processes
-from kuntur.worker.keeper.careful_spawn import careful_spawn
+from kuntur.worker.keeper.careful_spawn import Failure, careful_spawn
 from kuntur.worker.keeper.containment import Mounts
 from kuntur.worker.keeper.quick_spawn import quick_spawn
 
@@ -30,7 +30,7 @@ class Start:
         self.began: float | None = None
         self.pid: int | None = None
         self.pipe: int | None = None
-        self.failure: Hold | None = None
+        self.failure: Failure | None = None
         self.finished = threading.Event()
 
 
@@ -89,7 +89,8 @@ class Launcher:
                 self._spawn(start)
             except (OSError, ValueError) as error:
                 number = getattr(error, "errno", None) or 0
-                start.failure = Hold(f"Failed to start a process: {error}", HoldCode.CANNOT_START, number)
+                hold = Hold(f"Failed to start a process: {error}", HoldCode.CANNOT_START, number)
+                start.failure = Failure(hold, machine_at_fault=True)
             with self._lock:
                 if still_our_turn := self._current is start:
                     self._take_off_tag()

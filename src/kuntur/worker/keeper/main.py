@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from msgspec import msgpack
 
-from kuntur.protocol.keeper import Extend, KeeperOrder, Launch, Measured, Terminate
+from kuntur.protocol.keeper import Extend, KeeperOrder, Launch, Measured, Pause, Resume, Terminate
 from kuntur.system.wire import pack, unpack
 from kuntur.worker.keeper.containment import contain
 from kuntur.worker.keeper.launcher import Launcher
@@ -61,6 +61,10 @@ class Keeper:
                 pack(Measured(self._trees.sample()), self._outgoing)
             elif isinstance(order, Terminate):
                 self._trees.terminate(order)
+            elif isinstance(order, Pause):
+                self._trees.pause(order)
+            elif isinstance(order, Resume):
+                self._trees.resume(order)
         return bool(data)
 
     def _flush(self) -> None:

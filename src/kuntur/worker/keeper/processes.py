@@ -28,11 +28,25 @@ class Process(NamedTuple):
     """The CPU times include those of the children that it has waited for."""
 
     pid: int
+    state: bytes
     parent: int
-    is_dead: bool
+    group: int
+    session: int
+    threads: int
+    started: int
     user_seconds: float
     system_seconds: float
     resident_kib: int
+
+    @property
+    def is_dead(self) -> bool:
+        """A process whose first thread has exited shows as a zombie while its others work on."""
+        return self.state in b"ZX" and self.threads <= 1
+
+    @property
+    def identity(self) -> tuple[int, int]:
+        """Unlike a pid, this is not used again."""
+        return self.pid, self.started
 
 
 def tag_for(worker: int, run: int) -> int:
@@ -55,24 +69,52 @@ def tag_of(pid: int) -> int | None:
     return None
 
 
+def read_proc(name: str) -> bytes:
+    """The start of a file in /proc, or nothing if its process is gone or is not ours to look at."""
+    try:
+        descriptor = os.open(f"/proc/{name}", os.O_RDONLY)
+        try:
+            return os.read(descriptor, 4096)
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return b""
+
+
+def _stat(name: str) -> list[bytes]:
+    return read_proc(f"{name}/stat").rpartition(b")")[2].split()
+
+
+def look_up(pid: int) -> Process | None:
+    if not (fields := _stat(str(pid))):
+        return None
+    user, system, their_user, their_system = (int(ticks) / TICKS_PER_SECOND for ticks in fields[11:15])
+    return Process(
+        pid=pid,
+        state=fields[0],
+        parent=int(fields[1]),
+        group=int(fields[2]),
+        session=int(fields[3]),
+        threads=int(fields[17]),
+        started=int(fields[19]),
+        user_seconds=user + their_user,
+        system_seconds=system + their_system,
+        resident_kib=int(fields[21]) * PAGE_KIB,
+    )
+
+
 def everything() -> list[Process]:
-    found = []
-    for name in os.listdir("/proc"):
-        if name.isdigit():
-            with suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb", buffering=0) as file:
-                fields = file.read(2048).rpartition(b")")[2].split()
-                user, system, their_user, their_system = (
-                    int(ticks) / TICKS_PER_SECOND for ticks in fields[11:15]
-                )
-                # A process whose first thread has exited shows as a zombie while its others work on.
-                is_dead = fields[0] in b"ZX" and int(fields[17]) <= 1
-                resident = int(fields[21]) * PAGE_KIB
-                found.append(
-                    Process(
-                        int(name), int(fields[1]), is_dead, user + their_user, system + their_system, resident
-                    )
-                )
-    return found
+    return [found for name in os.listdir("/proc") if name.isdigit() and (found := look_up(int(name)))]
+
+
+def thread_states(process: Process) -> dict[int, bytes]:
+    if process.threads <= 1:
+        return {process.pid: process.state}
+    try:
+        names = os.listdir(f"/proc/{process.pid}/task")
+    except OSError:
+        return {}
+    return {int(name): fields[0] for name in names if (fields := _stat(f"{process.pid}/task/{name}"))}
 
 
 def has_child(tag: int) -> bool:

@@ -10,7 +10,6 @@ from kuntur.protocol.keeper import Program
 
 POSIX_SPAWN_SETSID = 0x80
 OPEN_TO_READ = os.O_RDONLY | os.O_NOCTTY
-OPEN_TO_WRITE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND | os.O_NOCTTY
 # Larger than any C library's posix_spawnattr_t and posix_spawn_file_actions_t.
 _Opaque = ctypes.c_uint64 * 64
 
@@ -21,6 +20,10 @@ _IS_AVAILABLE = (
     and _libc.posix_spawnattr_init(_attributes) == 0
     and _libc.posix_spawnattr_setflags(_attributes, ctypes.c_short(POSIX_SPAWN_SETSID)) == 0
 )
+
+
+def open_to_write(program: Program) -> int:
+    return os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY | (0 if program.append else os.O_TRUNC)
 
 
 def quick_spawn(program: Program, private: int) -> int | None:
@@ -44,11 +47,11 @@ def quick_spawn(program: Program, private: int) -> int | None:
         _libc.posix_spawn_file_actions_addclose(actions, private)
         or _libc.posix_spawn_file_actions_addchdir_np(actions, program.directory)
         or add_open(actions, 0, program.stdin, OPEN_TO_READ, 0)
-        or add_open(actions, 1, program.stdout, OPEN_TO_WRITE, 0o666)
+        or add_open(actions, 1, program.stdout, open_to_write(program), 0o666)
         or (
             _libc.posix_spawn_file_actions_adddup2(actions, 1, 2)
             if program.stderr == program.stdout
-            else add_open(actions, 2, program.stderr, OPEN_TO_WRITE, 0o666)
+            else add_open(actions, 2, program.stderr, open_to_write(program), 0o666)
         )
         or _libc.posix_spawn(
             ctypes.byref(pid),

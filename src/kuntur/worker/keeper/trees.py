@@ -10,12 +10,13 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from kuntur.protocol.joblog import Exit
-from kuntur.protocol.keeper import Gone, KeeperReport, Launch, Launched, Terminate
+from kuntur.protocol.keeper import Gone, KeeperReport, Launch, Launched, Pause, Paused, Resume, Terminate
 from kuntur.protocol.link import Usage
 from kuntur.worker.keeper import processes
 from kuntur.worker.keeper.careful_spawn import read_complaint
 from kuntur.worker.keeper.launcher import Launcher, Start
-from kuntur.worker.keeper.processes import boot_time
+from kuntur.worker.keeper.pausing import Standstill
+from kuntur.worker.keeper.processes import Family, Process, boot_time
 
 # A program that ends sooner than this is reported once, as gone, and is never sampled.
 SETTLE_SECONDS = 0.02
@@ -41,7 +42,7 @@ class Tree:
         self.start = start
         self.grace_ends = math.inf
         self.request: Terminate | None = None
-        self.announced = self.interrupted = self.killed = False
+        self.announced = self.interrupted = self.killed = self.left_others = False
         self.exit: Exit | None = None
         self.ended: float | None = None
         self.user_seconds = self.system_seconds = 0.0
@@ -57,6 +58,7 @@ class Trees:
         self._by_pid: dict[int, Tree] = {}
         self._starting: dict[Tree, None] = {}
         self._ending: list[Tree] = []
+        self._paused: dict[Tree, Standstill] = {}
         self._strays: dict[int, float] = {}
         self._unclaimed: dict[int, Death] = {}
         self._next_deadline_check = self._next_sample = 0.0
@@ -67,7 +69,7 @@ class Trees:
     @property
     def are_changing(self) -> bool:
         """Whether something is under way whose end will not wake us."""
-        return bool(self._starting or self._ending)
+        return bool(self._starting or self._ending or self._pauses_due(boot_time()))
 
     def _tree_of(self, run: int) -> Tree | None:
         return self._by_tag.get(processes.tag_for(self._worker_key, run))
@@ -90,10 +92,52 @@ class Trees:
             self._kill(tree)
         elif not tree.announced or tree.start.pid is None:
             tree.request, tree.grace_ends = order, boot_time() + UNSTARTED_GRACE_SECONDS
+            self._release(tree)
         else:
             tree.interrupted, tree.grace_ends = True, boot_time() + order.grace
             processes.kill(tree.start.pid, order.signal)
+            self._release(tree)
             processes.kill(tree.start.pid, signal.SIGCONT)
+
+    def pause(self, order: Pause) -> None:
+        if (tree := self._tree_of(order.run)) and tree.ended is None and not tree.killed:
+            self._paused.setdefault(tree, Standstill()).add(order.reason, boot_time())
+
+    def resume(self, order: Resume) -> None:
+        if (tree := self._tree_of(order.run)) and (standstill := self._paused.get(tree)):
+            standstill.reasons.pop(order.reason, None)
+            if not standstill.reasons:
+                self._release(tree)
+
+    def _release(self, tree: Tree) -> None:
+        if standstill := self._paused.pop(tree, None):
+            family = Family()
+            standstill.release(_members(self._roots(family).get(tree, []), family), family)
+
+    def _pauses_due(self, now: float) -> list[Tree]:
+        return [tree for tree, each in self._paused.items() if tree.announced and now >= each.next_round]
+
+    def _tighten_pauses(self, now: float) -> None:
+        if not (due := self._pauses_due(now)):
+            return
+        family = Family()
+        roots = self._roots(family)
+        for tree in due:
+            # An orphan that is new or dead may have left a successor that we have not seen.
+            found = [family.processes.get(root) for root in roots[tree]]
+            is_complete = all(process and not process.is_dead for process in found)
+            for reason in self._paused[tree].tighten(_members(roots[tree], family), is_complete, now):
+                self._report(Paused(tree.run, reason))
+
+    def _roots(self, family: Family) -> dict[Tree, list[int]]:
+        """Each run's first process and orphans. One that has shed its tag may be known by its session."""
+        roots = {tree: [pid] for pid, tree in self._by_pid.items()}
+        for pid, tree in self._orphans().items():
+            if tree is None and (orphan := family.processes.get(pid)):
+                tree = self._by_pid.get(orphan.session)
+            if tree:
+                roots.setdefault(tree, []).append(pid)
+        return roots
 
     def kill_all(self) -> None:
         for tree in self._by_tag.values():
@@ -103,6 +147,7 @@ class Trees:
         if tree.ended is None:
             tree.interrupted = tree.killed = True
             tree.start.deadline = 0.0
+            self._paused.pop(tree, None)
             if tree.start.pid:
                 processes.kill(tree.start.pid)
                 processes.kill(-tree.start.pid)
@@ -114,6 +159,8 @@ class Trees:
         self._launcher.unblock(now)
         for tree in list(self._starting):
             self._announce(tree, now)
+        if self._paused:
+            self._tighten_pauses(now)
         if self._ending:
             self._finish_ending_trees(now)
 
@@ -139,6 +186,7 @@ class Trees:
                 self._end(tree)
             elif (death := self._unclaimed.pop(start.pid, None)) and death.at >= (start.began or 0):
                 _charge(tree, death.used)
+                self._note_survivors(tree)
                 self._exit(tree, death.status)
             else:
                 self._by_pid[start.pid] = tree
@@ -171,6 +219,7 @@ class Trees:
                 tree.start.finished.wait()
                 self._collect_starts()
             if dead in self._by_pid:
+                self._note_survivors(self._by_pid[dead])
                 # Unlike a search of /proc, this cannot be outrun by a process that keeps forking.
                 processes.kill(-dead)
             # The C library reaps a child that it could not start, if it gets there first.
@@ -184,6 +233,10 @@ class Trees:
                 if first := self._by_pid.pop(dead, None):
                     self._exit(first, status)
 
+    def _note_survivors(self, tree: Tree) -> None:
+        orphans = (processes.look_up(pid) for pid, owner in self._orphans().items() if owner in (tree, None))
+        tree.left_others = any(orphan and not orphan.is_dead for orphan in orphans)
+
     def _exit(self, tree: Tree, status: int) -> None:
         code = os.waitstatus_to_exitcode(status)
         tree.exit = Exit(abs(code), code < 0, os.WCOREDUMP(status))
@@ -192,6 +245,7 @@ class Trees:
     def _end(self, tree: Tree) -> None:
         tree.ended = boot_time()
         self._ending.append(tree)
+        self._paused.pop(tree, None)
 
     def _orphans(self) -> dict[int, Tree | None]:
         """Our children other than first processes. All else that is left of any run descends from these."""
@@ -201,7 +255,7 @@ class Trees:
     def _finish_ending_trees(self, now: float) -> None:
         left = {pid: tree for pid, tree in self._orphans().items() if tree is None or tree.ended is not None}
         if left:
-            family = processes.Family()
+            family = Family()
             for pid in {member.pid for orphan in left for member in family.tree(orphan)}:
                 processes.kill(pid)
         self._strays = {pid: self._strays.get(pid, now) for pid, tree in left.items() if tree is None}
@@ -213,8 +267,18 @@ class Trees:
             self._ending.remove(tree)
             del self._by_tag[tree.start.tag]
             usage = Usage(tree.user_seconds, tree.system_seconds, tree.resident_kib)
+            hold, machine_at_fault = tree.start.failure or (None, False)
             self._report(
-                Gone(tree.run, tree.ended or now, usage, tree.interrupted, tree.exit, tree.start.failure)
+                Gone(
+                    tree.run,
+                    tree.ended or now,
+                    usage,
+                    tree.interrupted,
+                    tree.exit,
+                    hold,
+                    left_others=tree.left_others,
+                    machine_at_fault=machine_at_fault,
+                )
             )
 
     def sample(self) -> dict[int, Usage]:
@@ -224,7 +288,7 @@ class Trees:
         if not members or boot_time() < self._next_sample:
             return {}
         self._next_sample = boot_time() + SAMPLE_SECONDS
-        family = processes.Family()
+        family = Family()
         for root, owner in (*self._by_pid.items(), *self._orphans().items()):
             if owner in members:
                 members[owner] += family.tree(root)
@@ -235,6 +299,10 @@ class Trees:
             system = tree.system_seconds + sum(process.system_seconds for process in alive)
             usages[tree.run] = Usage(user, system, tree.resident_kib)
         return usages
+
+
+def _members(roots: list[int], family: Family) -> list[Process]:
+    return [member for root in roots for member in family.tree(root)]
 
 
 def _next_dead_child() -> int | None:
