@@ -32,6 +32,7 @@ class Process(NamedTuple):
     parent: int
     group: int
     session: int
+    terminal: int
     threads: int
     started: int
     user_seconds: float
@@ -69,6 +70,11 @@ def tag_of(pid: int) -> int | None:
     return None
 
 
+def is_job(pid: int) -> bool:
+    """Of any worker."""
+    return (tag_of(pid) or 0) >> (WORKER_BITS + RUN_BITS) == 1
+
+
 def read_proc(name: str) -> bytes:
     """The start of a file in /proc, or nothing if its process is gone or is not ours to look at."""
     try:
@@ -95,6 +101,7 @@ def look_up(pid: int) -> Process | None:
         parent=int(fields[1]),
         group=int(fields[2]),
         session=int(fields[3]),
+        terminal=int(fields[4]),
         threads=int(fields[17]),
         started=int(fields[19]),
         user_seconds=user + their_user,
