@@ -129,4 +129,4 @@ def test_a_log_that_only_looks_spooled_keeps_no_folder(bench, digits):
     bench.submit(UserLog=f'"/spool/{"9" * digits}/log"')
     spool_access.tidy(bench.state)
 
-    assert bench.state.effects == [PruneSpool([], 1)]
+    assert bench.state.effects == [PruneSpool([1], 1)]

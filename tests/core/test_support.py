@@ -94,18 +94,10 @@ def test_a_plain_submit_file_gets_no_warning(tmp_path):
 @pytest.mark.parametrize(
     "line",
     [
-        "retry_request_memory = 2 GB",
-        "retry_request_disk = 9 GB",
-        "max_retries = 3",
-        "nice_user = true",
-        "accounting_group_user = ana",
         "coresize = 0",
         "max_transfer_output_mb = 10",
-        "request_gpus = 1",
-        "request_licences = 2",
         "docker_image = debian",
-        "stream_output = true\noutput = out",
-        "periodic_remove = $(rule)\nqueue rule in (false, true)",
+        "noop_job = $(rule)\nqueue rule in (false, true)",
     ],
 )
 def test_a_command_that_is_not_acted_on_is_named_once(tmp_path, line):

@@ -7,6 +7,7 @@ from msgspec import msgpack
 from kuntur.protocol.courier import (
     AppendLog,
     Discard,
+    ForgetRuns,
     Grant,
     LogWritten,
     Manifest,
@@ -85,6 +86,7 @@ class Courier(Program):
             Grant: self._granted,
             Publish: self._publish,
             PruneSpool: lambda order: None,
+            ForgetRuns: lambda order: None,
             Discard: lambda order: self._discard(order.renames),
         }
 

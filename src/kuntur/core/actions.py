@@ -1,29 +1,34 @@
-"""Hold, release and remove."""
+"""What people and policies do to jobs."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
-from kuntur.core import runs
+from kuntur.core import checkpoints, editing, runs, values
 from kuntur.core.job import Job
+from kuntur.core.policy import REASON_LENGTH_MAX
 from kuntur.core.selection import Ranges
 from kuntur.core.state import Caller, State
 from kuntur.protocol import joblog
 from kuntur.protocol.api import Act, Acted, Action
-from kuntur.protocol.jobs import Status
-from kuntur.protocol.link import Hold, HoldCode
+from kuntur.protocol.jobs import ON_A_MACHINE, Status
+from kuntur.protocol.link import Fate, Hold, HoldCode, VacateCode
 from kuntur.protocol.records import Phase
 
-REASON_LENGTH_MAX = 4000
+
+def can_hold(job: Job) -> bool:
+    is_finishing = job.run is not None and job.run.phase is Phase.PUBLISHING
+    return job.span.status in (Status.IDLE, *ON_A_MACHINE) and not is_finishing
 
 
-def _hold(state: State, job: Job, reason: str, subcode: int) -> None:
+def hold(state: State, job: Job, why: Hold) -> None:
     if job.run and job.run.may_be_alive:
-        runs.stop(state, job.run, reason)
+        runs.stop(state, job.run, why.reason, why.code, fate=Fate.HELD)
     elif job.run:
         runs.park(state, job.run)
-    runs.hold(state, job, Hold(reason, HoldCode.USER_REQUEST, subcode))
+    runs.hold(state, job, why)
 
 
-def _release(state: State, job: Job, reason: str, subcode: int) -> None:
+def release(state: State, job: Job, reason: str) -> None:
     run = job.run
     job.span.release_reason = reason
     runs.log_after_eviction(state, job, joblog.JobReleased(reason))
@@ -31,19 +36,19 @@ def _release(state: State, job: Job, reason: str, subcode: int) -> None:
         state.queue.set_status(job.span, Status.RUNNING, state.now.wall)
         runs.deliver(state, job, run)
     else:
-        state.queue.set_status(job.span, Status.IDLE, state.now.wall)
-        state.matchmaker.enqueue(job.span)
+        runs.requeue(state, job.span)
 
 
-def _remove(state: State, job: Job, reason: str, subcode: int) -> None:
+def remove(state: State, job: Job, reason: str) -> None:
     run = job.run
     if job.span.status is Status.COMPLETED:
-        state.queue.retire(job.span)  # It was only waiting for its outputs to be collected.
+        state.queue.retire(job.span)  # It was only waiting to be looked at or collected.
         return
     state.queue.set_status(job.span, Status.REMOVED, state.now.wall)
     job.span.remove_reason = reason
     if run and run.may_be_alive:
-        runs.stop(state, run, reason)
+        gently = values.boolean(job, "wantgracefulremoval", True)
+        runs.stop(state, run, reason, VacateCode.REMOVED, gently=gently, fate=Fate.REMOVED)
     elif run and run.phase is not Phase.PUBLISHING:
         runs.drop(state, run)
     runs.log_after_eviction(state, job, joblog.JobAborted(reason))
@@ -51,46 +56,103 @@ def _remove(state: State, job: Job, reason: str, subcode: int) -> None:
         state.queue.retire(job.span)
 
 
-def _force_remove(state: State, job: Job, reason: str, subcode: int) -> None:
-    """The job leaves the queue now. Its run keeps its resources until it is known to be gone."""
+def vacate(state: State, job: Job, why: Hold, *, gently: bool = True) -> None:
     assert job.run is not None
-    for event in job.run.owed:
-        state.log(job, event)
-    job.run.owed = []
-    runs.stop(state, job.run, reason, gently=False)
-    state.queue.retire(job.span)
+    runs.stop(state, job.run, why.reason, why.code, gently=gently)
 
 
-_Apply = Callable[[State, Job, str, int], None]
-# For each action: HTCondor's command, the statuses that it applies to, the one that it leads to, and how.
-_ACTIONS: dict[Action, tuple[str, tuple[Status, ...], Status | None, _Apply]] = {
-    "hold": ("condor_hold", (Status.IDLE, Status.RUNNING), Status.HELD, _hold),
-    "release": ("condor_release", (Status.HELD,), None, _release),
-    "remove": (
-        "condor_rm",
-        (Status.IDLE, Status.RUNNING, Status.HELD, Status.COMPLETED),
-        Status.REMOVED,
-        _remove,
+def _force_remove(state: State, job: Job, request: Act, reason: str) -> None:
+    assert job.run is not None
+    runs.stop(state, job.run, reason, VacateCode.REMOVED, gently=False, fate=Fate.REMOVED)
+    runs.leave_behind(state, job, job.run)
+
+
+def _vacate(state: State, job: Job, request: Act, reason: str) -> None:
+    vacate(state, job, Hold(reason, VacateCode.USER_REQUEST), gently=request.action == "vacate")
+
+
+def _suspend_or_continue(state: State, job: Job, request: Act, reason: str) -> None:
+    assert job.run is not None
+    job.run.suspension_ordered = request.action == "suspend"
+    state.save(job.run)
+    runs.order_suspension(state, job.run)
+
+
+def _checkpoint(state: State, job: Job, request: Act, reason: str) -> None:
+    assert job.run is not None
+    checkpoints.request(state, job.run)
+
+
+def _is_alive(job: Job) -> bool:
+    return job.span.status in ON_A_MACHINE and job.run is not None and job.run.may_be_alive
+
+
+def _is_suspended(job: Job) -> bool:
+    return _is_alive(job) and job.run is not None and job.run.suspension_ordered
+
+
+def _has(*statuses: Status) -> Callable[[Job], bool]:
+    return lambda job: job.span.status in statuses
+
+
+class _Action(NamedTuple):
+    command: str
+    applies_to: Callable[[Job], bool]
+    apply: Callable[[State, Job, Act, str], None]
+    is_done: Callable[[Job], bool] = _has()
+
+
+_ACTIONS: dict[Action, _Action] = {
+    "hold": _Action(
+        "condor_hold",
+        can_hold,
+        lambda state, job, request, why: hold(state, job, Hold(why, HoldCode.USER_REQUEST, request.subcode)),
+        _has(Status.HELD),
     ),
-    "force_remove": ("condor_rm", (Status.REMOVED,), None, _force_remove),
+    "release": _Action(
+        "condor_release", _has(Status.HELD), lambda state, job, _, why: release(state, job, why)
+    ),
+    "remove": _Action(
+        "condor_rm",
+        lambda job: True,
+        lambda state, job, _, why: remove(state, job, why),
+        _has(Status.REMOVED),
+    ),
+    "force_remove": _Action("condor_rm", _has(Status.REMOVED), _force_remove),
+    "vacate": _Action("condor_vacate_job", _is_alive, _vacate),
+    "vacate_fast": _Action("condor_vacate_job", _is_alive, _vacate),
+    "suspend": _Action("condor_suspend", _is_alive, _suspend_or_continue, _is_suspended),
+    "continue": _Action(
+        "condor_continue",
+        _is_suspended,
+        _suspend_or_continue,
+        lambda job: _is_alive(job) and not _is_suspended(job),
+    ),
+    "checkpoint": _Action("kuntur checkpoint", checkpoints.can_be_taken, _checkpoint),
+    "edit": _Action(
+        "condor_qedit", lambda job: True, lambda state, job, act, _: editing.edit(state, job, act)
+    ),
 }
+# The others concern only the jobs that are in sight.
+_REACH_LATENT_JOBS = ("remove", "edit")
 
 
 def act(state: State, caller: Caller, request: Act, job: Job, ranges: Ranges, tally: Acted) -> None:
     """Applies the request to some of a span's jobs, and counts them in `tally`."""
-    command, applies_to, result, apply = _ACTIONS[request.action]
+    action = _ACTIONS[request.action]
     count = sum(stop - start for start, stop in ranges)
-    finishing = job.run is not None and job.run.phase is Phase.PUBLISHING
+    if job.span.latent and request.action not in _REACH_LATENT_JOBS:
+        return
     if job.cluster.owner != caller.user and not caller.is_admin:
         if request.selection.ids or request.selection.owners:
             tally.denied += count
-    elif job.span.status is result:
+    elif action.is_done(job):
         tally.already_done += count
-    elif job.span.status not in applies_to or (finishing and request.action == "hold"):
+    elif not action.applies_to(job):
         tally.wrong_status += count
     else:
-        reason = f"{(request.reason or f'via {command}')[:REASON_LENGTH_MAX]} (by user {caller.user})"
+        reason = f"{(request.reason or f'via {action.command}')[:REASON_LENGTH_MAX]} (by user {caller.user})"
         for start, stop in ranges:
             span = state.queue.isolate(job.cluster.id, start, stop)
-            apply(state, state.queue.job(span), reason, request.subcode)
+            action.apply(state, state.queue.job(span), request, reason)
         tally.done += count

@@ -1,10 +1,10 @@
 """Takes submissions into the queue: all of a submission or nothing, and only once."""
 
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import chain, groupby
 
 from kuntur.classad.engine import ExpressionError, TextScope, is_attribute_name, parse, quote
-from kuntur.core import values
+from kuntur.core import materialization, values
 from kuntur.core.job import PLAIN_LITERAL, Job
 from kuntur.core.state import Caller, State
 from kuntur.core.support import check_support
@@ -121,11 +121,19 @@ def submit(state: State, caller: Caller, request: Submit) -> None:
         spec.ad["FileSystemDomain"] = quote(state.settings.file_system_domain)
         spec.ad["UidDomain"] = quote(state.settings.uid_domain)
         spans = [span for block in spec.blocks for span in _first_spans(spec, block, wall)]
+        if _is_throttled(spec):
+            for span in spans:
+                span.latent = True
         state.queue.add(ClusterRecord(spec, caller.user, wall), spans)
         for span in spans:
             state.log(state.queue.job(span), submitted)
-            if span.status is Status.IDLE:
+            if span.status is Status.IDLE and not span.latent:
                 state.matchmaker.enqueue(span)
+
+
+def _is_throttled(spec: ClusterSpec) -> bool:
+    names = chain(spec.ad, *(chain(block.ad, block.columns) for block in spec.blocks))
+    return not materialization.KEYS.isdisjoint(map(str.lower, names))
 
 
 def _drop(spec: ClusterSpec, keys: tuple[str, ...]) -> None:

@@ -4,21 +4,30 @@ import hmac
 
 from msgspec.structs import replace
 
-from kuntur.core import runs, spool, spool_access
+from kuntur.core import checkpoints, endings, runs, spool, spool_access
 from kuntur.core.job import Job
 from kuntur.core.state import State
 from kuntur.errors import KunturError
 from kuntur.protocol import joblog
-from kuntur.protocol.courier import Discard, Grant, Publish, Published, Redeem, Staged
+from kuntur.protocol.courier import Cargo, Discard, ForgetRuns, Grant, Publish, Published, Redeem, Staged
 from kuntur.protocol.link import DeliveryFailed, Hold
 from kuntur.protocol.records import Phase, Run
 
 # How long a worker keeps the results of a job that is held because they could not be delivered.
 PARKED_SECONDS = 86400
+# When a run may move each cargo, out and in.
+_PHASES = {
+    (Cargo.FILES, False): (Phase.STARTING,),
+    (Cargo.FILES, True): (Phase.DELIVERING,),
+    (Cargo.STREAMS, True): (Phase.STARTING, Phase.EXECUTING, Phase.DELIVERING),
+}
 
 
 def on_redeem(state: State, request: Redeem) -> None:
-    state.effects.append(_grant(state, request) or spool_access.redeem(state, request) or Grant(request.call))
+    grant = _grant(state, request)
+    if grant is None and request.cargo is Cargo.FILES:
+        grant = spool_access.redeem(state, request)
+    state.effects.append(grant or Grant(request.call))
 
 
 def _grant(state: State, request: Redeem) -> Grant | None:
@@ -29,8 +38,11 @@ def _grant(state: State, request: Redeem) -> Grant | None:
     ):
         return None
     job = state.queue.job_of(run)
-    expected = Phase.DELIVERING if request.output else Phase.STARTING
-    if job is None or run.phase is not expected or run.revoked:
+    if job is None or run.revoked:
+        return None
+    if request.cargo is Cargo.CHECKPOINT:
+        return checkpoints.grant(state, request, job, run)
+    if run.phase not in _PHASES.get((request.cargo, request.output), ()):
         return None
     if not request.output and not run.input_began:
         run.input_began = True
@@ -75,10 +87,10 @@ def on_published(state: State, receipt: Published) -> None:
         if manifest.missing:
             # The exit comes first, since a crash is the usual reason for a missing file.
             reason = f"The job {runs.outcome(run.exit)} {manifest.missing.reason}"
-            runs.evict(state, job, run, "", replace(manifest.missing, reason=reason))
+            endings.hold_after(state, job, run, replace(manifest.missing, reason=reason))
         else:
             state.log(job, joblog.FileTransfer(output=True, finished=True))
-            runs.complete(state, job, run)
+            endings.complete(state, job, run)
 
 
 def on_delivery_failed(state: State, run: Run, report: DeliveryFailed) -> None:
@@ -94,6 +106,13 @@ def _fail(state: State, job: Job, run: Run, problem: Hold) -> None:
     )
     runs.park(state, run)
     runs.hold(state, job, replace(problem, reason=reason))
+
+
+def forget_finished_runs(state: State) -> None:
+    state.has_abandoned_transfers = False
+    state.effects.append(
+        ForgetRuns([run.id for run in state.runs.values() if run.transfers], state.counters.run)
+    )
 
 
 def drop_stale_results(state: State) -> None:

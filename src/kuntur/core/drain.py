@@ -4,6 +4,7 @@ from kuntur.core import runs
 from kuntur.core.machine import Machine
 from kuntur.core.state import State
 from kuntur.errors import KunturError
+from kuntur.protocol.link import VacateCode
 
 
 def find_machine(state: State, name: str) -> Machine:
@@ -25,9 +26,10 @@ def drain_machine(state: State, machine: Machine, *, cancel: bool = False, gentl
     for life in state.machines.values():
         if life.host.identity == identity:
             life.draining = not cancel
+            state.health.pardon(life)
             state.matchmaker.stir(life)
             for run in life.runs.values():
                 if run.may_be_alive and not cancel:
-                    runs.stop(state, run, "The machine is being drained", gently=gently)
+                    runs.stop(state, run, "The machine is being drained", VacateCode.DRAINING, gently=gently)
                     vacated += 1
     return vacated

@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kuntur.classad.engine import ExpressionError, is_attribute_name, parse
-from kuntur.core import delivery, runs
+from kuntur.core import delivery, endings, runs, stalls
 from kuntur.core.machine import Machine
 from kuntur.core.state import HangUp, Link, State, Timer
 from kuntur.protocol import joblog
@@ -119,9 +119,9 @@ def on_link_message(state: State, event: LinkMessage) -> None:
         elif (run := machine.runs.get(report.run)) is None:
             state.order(machine.link, wire.Forget(report.run))
         elif isinstance(report, wire.Running):
-            runs.on_running(state, run, report.execution)
+            runs.on_running(state, run, report)
         elif isinstance(report, wire.Ended):
-            runs.on_ended(state, run, report)
+            endings.on_ended(state, run, report)
         else:
             delivery.on_delivery_failed(state, run, report)
 
@@ -210,18 +210,28 @@ def _succeed(state: State, earlier: Machine, heir: Machine, kept: set[int], rebo
 def _renew(state: State, machine: Machine, renewal: wire.Renew) -> None:
     machine.stamp, machine.load, machine.leaving = renewal.stamp, renewal.load, renewal.leaving
     state.matchmaker.observe(machine, renewal.conditions)
+    stalls.on_renewal(state, machine, renewal.stalls)
     present = set(renewal.runs)
     for run in list(machine.runs.values()):
         if run.may_be_alive and run.stop_reason is not None:
-            state.order(machine.link, wire.Stop(run.id, run.stop_gently))
+            runs.order_stop(state, run)
         elif run.id in present:
             if run.phase is Phase.DELIVERING:
                 state.order(machine.link, wire.Deliver(run.id, run.delivery))
+            elif run.may_be_alive:
+                _repeat_requests(state, machine, run)
         elif run.phase is Phase.STARTING and (job := state.queue.job_of(run)):
             runs.order_start(state, job, run)
         else:
             runs.lose(state, run, "The worker no longer has the job")
     state.order(machine.link, wire.Renewed(renewal.stamp, list(machine.runs), machine.host.name))
+
+
+def _repeat_requests(state: State, machine: Machine, run: Run) -> None:
+    if run.suspension_ordered != run.suspension_obeyed:
+        runs.order_suspension(state, run)
+    if run.checkpoint_wanted:
+        state.order(machine.link, wire.TakeCheckpoint(run.id, run.checkpoint_requests))
 
 
 def on_machine_timer(state: State, life: str) -> None:

@@ -8,18 +8,27 @@ from sortedcontainers import SortedDict
 
 from kuntur.core import values
 from kuntur.core.job import Cluster, Job
-from kuntur.protocol.jobs import SPOOLED, Status
+from kuntur.core.traffic import Traffic
+from kuntur.protocol.joblog import Exit
+from kuntur.protocol.jobs import ON_A_MACHINE, SPOOLED, Ad, Status
 from kuntur.protocol.records import Changes, ClusterRecord, Run, Snapshot, Span
 
 MAY_BECOME: dict[Status, tuple[Status, ...]] = {
     Status.IDLE: (Status.RUNNING, Status.HELD, Status.REMOVED),
-    Status.RUNNING: (Status.IDLE, Status.HELD, Status.REMOVED, Status.COMPLETED),
+    Status.RUNNING: (Status.IDLE, Status.HELD, Status.REMOVED, Status.COMPLETED, Status.SUSPENDED),
+    Status.SUSPENDED: (Status.RUNNING, Status.HELD, Status.REMOVED),
     # A released job whose results are still on its worker goes back to delivering them.
     Status.HELD: (Status.IDLE, Status.RUNNING, Status.REMOVED),
     Status.REMOVED: (),
     Status.COMPLETED: (),
 }
 PROC_BITS = 32
+
+
+def succeeded(job: Job, exit: Exit | None) -> bool:
+    if exit is None or exit.by_signal:
+        return False
+    return exit.code == (values.whole(job, "jobsuccessexitcode") or 0)
 
 
 class Journal:
@@ -38,11 +47,21 @@ def _position(cluster: int, proc: int) -> int:
 
 
 class Queue:
+    """`changed` has the (cluster, start, stop) of jobs that policy must look at again, with their status.
+
+    `latent` counts the jobs of each cluster that no total includes yet. `departed` has the owners and spans
+    of jobs that have left checkpoints behind.
+    """
+
     def __init__(self, snapshot: Snapshot, journal: Journal, pool: str) -> None:
         self._journal = journal
         self._pool = pool
         self._spans: SortedDict[int, Span] = SortedDict()
-        self.clusters = {record.spec.cluster: Cluster(record, pool) for record in snapshot.clusters}
+        self.traffic = Traffic()
+        self.clusters = {kept.spec.cluster: Cluster(kept, pool, self.traffic) for kept in snapshot.clusters}
+        self.changed: dict[tuple[int, int, int], Status] = {}
+        self.latent: Counter[int] = Counter()
+        self.departed: list[tuple[str, Span]] = []
         self.current_runs: dict[tuple[int, int], Run] = {}
         self.has_freed_spool = False
         self.failures = Counter(snapshot.failures)
@@ -52,13 +71,24 @@ class Queue:
         for span in snapshot.spans:
             self._spans[_position(span.cluster, span.stop)] = span
             self._count(span, span.count)
+            self.clusters[span.cluster].keys.update(map(str.lower, span.edits))
+            self.note_change(span)
 
     def add(self, record: ClusterRecord, spans: list[Span]) -> None:
-        self.clusters[record.spec.cluster] = Cluster(record, self._pool)
+        self.clusters[record.spec.cluster] = Cluster(record, self._pool, self.traffic)
         self._journal.changes.clusters.append(record)
         for span in spans:
             self._insert(span)
             self._count(span, span.count)
+            self.note_change(span)
+
+    def count(self, cluster: int, status: Status) -> int:
+        """Latent jobs count as idle while the cluster moves on, and otherwise as held."""
+        totals = self.cluster_totals[cluster]
+        if cluster not in self.latent:
+            return totals[status]
+        is_moving = not totals[Status.HELD] or any(totals[each] for each in (Status.IDLE, *ON_A_MACHINE))
+        return totals[status] + self.latent[cluster] * (status is (Status.IDLE if is_moving else Status.HELD))
 
     def job(self, span: Span) -> Job:
         return Job(self.clusters[span.cluster], span, self.current_runs.get((span.cluster, span.start)))
@@ -74,7 +104,16 @@ class Queue:
         return None if position is None else self._spans[position]
 
     def spans(self) -> Iterator[Span]:
-        return iter(self._spans.values())
+        """All but the latent ones."""
+        return (span for span in self._spans.values() if not span.latent)
+
+    def within(self, cluster: int, start: int, stop: int) -> Iterator[Span]:
+        """The spans that overlap these jobs. The caller may change each one."""
+        while start < stop and (span := self.at_or_after(cluster, start)):
+            if span.cluster != cluster or span.start >= stop:
+                break
+            start = span.stop
+            yield span
 
     def isolate(self, cluster: int, start: int, stop: int) -> Span:
         """Gives these jobs, which share a span, a span of their own."""
@@ -99,6 +138,28 @@ class Queue:
         """Has the span's other fields, which their owners change directly, stored with the next commit."""
         self._journal.changes.spans[span.cluster, span.stop] = span
 
+    def note_change(self, span: Span) -> None:
+        self.changed[span.cluster, span.start, span.stop] = span.status
+
+    def revise(self, span: Span) -> None:
+        """Takes idle jobs out of the line. They may be enqueued again."""
+        span.revisions += 1
+        self.touch(span)
+
+    def edit(self, span: Span, edits: Ad) -> None:
+        keys = {name.lower() for name in edits}
+        span.edits = {name: text for name, text in span.edits.items() if name.lower() not in keys} | edits
+        self.clusters[span.cluster].keys |= keys
+        self.revise(span)
+        self.note_change(span)
+
+    def materialize(self, span: Span) -> None:
+        self._count(span, -span.count)
+        span.latent = False
+        self._count(span, span.count)
+        self.touch(span)
+        self.note_change(span)
+
     def set_status(self, span: Span, status: Status, wall: float) -> None:
         assert status in MAY_BECOME[span.status], f"{span} cannot become {status.name}"
         self._count(span, -span.count)
@@ -107,12 +168,15 @@ class Queue:
         span.last_status, span.status, span.entered = int(span.status), status, int(wall)
         self._count(span, span.count)
         self.touch(span)
+        self.note_change(span)
 
     def retire(self, span: Span) -> None:
         """Moves finished jobs to the history, in one commit, so that they are always in one or the other."""
         assert not MAY_BECOME[span.status]
         changes = self._journal.changes
-        if not self._succeeded(span):
+        if span.checkpoints:
+            self.departed.append((self.clusters[span.cluster].owner, span))
+        if span.status is not Status.COMPLETED or not succeeded(self.job(span), span.exit):
             self.failures[span.cluster] += span.count
             changes.failures[span.cluster] = self.failures[span.cluster]
         del self._spans[_position(span.cluster, span.stop)]
@@ -120,16 +184,17 @@ class Queue:
         changes.spans[span.cluster, span.stop] = None
         changes.history.append(span)
         self._count(span, -span.count)
-        if not any(self.cluster_totals[span.cluster].values()):
-            self.has_freed_spool |= SPOOLED in self.clusters[span.cluster].spec.ad
+        if not any(self.cluster_totals[span.cluster].values()) and span.cluster not in self.latent:
+            cluster = self.clusters[span.cluster]
+            self.has_freed_spool |= SPOOLED in cluster.spec.ad or span.checkpoints_taken > 0
             del self.clusters[span.cluster], self.cluster_totals[span.cluster], self.failures[span.cluster]
 
-    def _succeeded(self, span: Span) -> bool:
-        if span.status is not Status.COMPLETED or span.exit is None or span.exit.by_signal:
-            return False
-        return span.exit.code == (values.whole(self.job(span), "jobsuccessexitcode") or 0)
-
     def _count(self, span: Span, jobs: int) -> None:
+        if span.latent:
+            self.latent[span.cluster] += jobs
+            if not self.latent[span.cluster]:
+                del self.latent[span.cluster]
+            return
         self.totals[span.status] += jobs
         self.cluster_totals[span.cluster][span.status] += jobs
         self.owner_totals[self.clusters[span.cluster].owner][span.status] += jobs

@@ -14,45 +14,41 @@ import signal
 
 from msgspec.structs import replace
 
-from kuntur.core import spool, values
+from kuntur.core import checkpoints, values
 from kuntur.core.job import Job
 from kuntur.core.machine import Machine
 from kuntur.core.matching import Match
-from kuntur.core.state import State
+from kuntur.core.state import State, Timer
 from kuntur.protocol import joblog
 from kuntur.protocol.courier import Discard
-from kuntur.protocol.jobs import Status
+from kuntur.protocol.jobs import DEFAULT_REQUESTS, Status
 from kuntur.protocol.link import (
     TEXT_LENGTH_MAX,
     AccountKind,
-    Cause,
     Deliver,
-    Ended,
     Execution,
+    Fate,
     Forget,
     Hold,
+    Running,
     Start,
     Stop,
+    Suspend,
+    VacateCode,
 )
-from kuntur.protocol.records import Phase, Run
+from kuntur.protocol.records import Phase, Run, Setback, Span
 
 LEASE_SECONDS_DEFAULT = 2400
 LEASE_SECONDS_LEAST = 20
-
-EVICTION_REASONS = {
-    Cause.LEASE_EXPIRED: "The worker ended the job when its lease ran out, having lost touch with the pool",
-    Cause.WORKER_LEAVING: "The worker was shut down",
-    Cause.KEEPER_LOST: "The worker's keeper process died or stopped answering",
-}
+SETBACKS_KEPT = 10
+SETBACK_REASON_MAX = 500
 
 
-def begin(state: State, match: Match) -> None:
+def begin(state: State, job: Job, match: Match, not_before: float) -> None:
     span, machine = match.span, match.machine
     wall = state.now.wall
-    job = state.queue.job(span)
-    account = _account_for(state, job, machine)
     state.counters.run += 1
-    run = job.run = Run(
+    run = Run(
         id=state.counters.run,
         cluster=span.cluster,
         proc=span.start,
@@ -61,11 +57,13 @@ def begin(state: State, match: Match) -> None:
         slot=machine.free_slot(),
         allocation=match.allocation,
         lease=max(values.whole(job, "jobleaseduration") or LEASE_SECONDS_DEFAULT, LEASE_SECONDS_LEAST),
-        transfers=_needs_transfer(job, machine, account),
+        transfers=needs_transfer(state, job, machine),
         began=wall,
-        account=account,
+        account=_account_for(state, job, machine),
         claim=match.claim,
+        not_before=not_before,
     )
+    run.resumed = run.transfers and bool(span.checkpoints)
     attach(state, run, machine)
     state.save(run)
     state.queue.set_status(span, Status.RUNNING, wall)
@@ -73,13 +71,21 @@ def begin(state: State, match: Match) -> None:
     span.first_start = span.first_start or int(wall)
     span.last_start, span.current_start = span.current_start, int(wall)
     span.allocation = run.allocation
-    order_start(state, job, run)
+    order_start(state, state.queue.job(span), run)
+    if not_before > wall:
+        state.set_timer(state.now.steady + not_before - wall + 0.001, Timer.DEFERRED_RUN, str(run.id))
+
+
+def on_deferral_timer(state: State, key: str) -> None:
+    run = state.runs.get(int(key))
+    if run and run.phase is Phase.STARTING and run.stop_reason is None and (job := state.queue.job_of(run)):
+        order_start(state, job, run)
 
 
 def attach(state: State, run: Run, machine: Machine) -> None:
     state.runs[run.id] = run
     machine.occupy(run)
-    if run.may_be_alive:
+    if run.holds_resources:
         state.matchmaker.on_started(run, state.now)
     if state.queue.job_of(run):
         state.queue.current_runs[run.cluster, run.proc] = run
@@ -93,14 +99,13 @@ def _account_for(state: State, job: Job, machine: Machine) -> AccountKind:
     return AccountKind.OWNER if values.boolean(job, "runasowner", shares_accounts) else AccountKind.SLOT
 
 
-def _needs_transfer(job: Job, machine: Machine, account: AccountKind) -> bool:
-    choice = (
-        "YES" if spool.is_spooled(job) else values.string(job, "shouldtransferfiles", "IF_NEEDED").upper()
-    )
+def needs_transfer(state: State, job: Job, machine: Machine) -> bool:
+    choice = "YES" if job.is_spooled else values.string(job, "shouldtransferfiles", "IF_NEEDED").upper()
     if choice != "IF_NEEDED":
         return choice != "NO"
     here = values.string(job, "filesystemdomain").lower()
-    return account is AccountKind.SLOT or here != values.string(machine.scope, "filesystemdomain").lower()
+    there = values.string(machine.scope, "filesystemdomain").lower()
+    return here != there or _account_for(state, job, machine) is AccountKind.SLOT
 
 
 def ticket_for(state: State, run: int) -> str:
@@ -108,6 +113,8 @@ def ticket_for(state: State, run: int) -> str:
 
 
 def order_start(state: State, job: Job, run: Run) -> None:
+    if state.now.wall < run.not_before:
+        return
     machine = state.machines[run.host.life]
     ticket = ticket_for(state, run.id) if run.transfers else None
     start = Start(
@@ -115,21 +122,43 @@ def order_start(state: State, job: Job, run: Run) -> None:
         run.owner,
         run.slot,
         run.allocation,
-        job.ad() | run.claim.attributes,
+        job.ad(),
         ticket,
         run.lease,
         machine.stamp,
         run.account,
-        assigned=run.claim.assigned,
+        run.resumed,
+        run.allocation.memory if _is_limit(state, job, "RequestMemory") else 0,
+        run.allocation.disk if _is_limit(state, job, "RequestDisk") else 0,
+        run.claim.assigned,
     )
     state.order(machine.link, start)
 
 
-def stop(state: State, run: Run, reason: str, *, gently: bool = True) -> None:
-    run.stop_reason = run.stop_reason or reason
+def _is_limit(state: State, job: Job, request: str) -> bool:
+    """A default is nobody's estimate, and files that never stated a request must run as they always have."""
+    key = request.lower()
+    is_stated = job.text(key) != DEFAULT_REQUESTS[request] or f"{key}isstated" in job.cluster.keys
+    return is_stated or state.settings.policy.enforce_default_requests
+
+
+def stop(
+    state: State, run: Run, reason: str, code: int, *, gently: bool = True, fate: Fate = Fate.VACATED
+) -> None:
+    if run.stop_reason is None:
+        run.stop_reason, run.stop_code = reason, code
     run.stop_gently = run.stop_gently and gently
+    run.fate = run.fate if fate is Fate.VACATED else fate
     state.save(run)
-    state.order(state.machines[run.host.life].link, Stop(run.id, run.stop_gently))
+    order_stop(state, run)
+
+
+def order_stop(state: State, run: Run) -> None:
+    state.order(state.machines[run.host.life].link, Stop(run.id, run.stop_gently, run.fate))
+
+
+def order_suspension(state: State, run: Run) -> None:
+    state.order(state.machines[run.host.life].link, Suspend(run.id, run.suspension_ordered))
 
 
 def log_after_eviction(state: State, job: Job, event: joblog.AnyEvent) -> None:
@@ -141,18 +170,39 @@ def log_after_eviction(state: State, job: Job, event: joblog.AnyEvent) -> None:
         state.log(job, event)
 
 
-def on_running(state: State, run: Run, execution: Execution) -> None:
+def on_running(state: State, run: Run, report: Running) -> None:
     if not run.may_be_alive:
         return
     job = state.queue.job_of(run)
-    grew = execution.usage.memory_mib > run.usage.memory_mib
-    _note_execution(state, job, run, execution)
-    if job and grew:
+    grew = report.execution.usage.memory_mib > run.usage.memory_mib
+    note_execution(state, job, run, report.execution)
+    run.suspension_obeyed = report.by_order
+    _note_suspension(state, job, run, report.by_order or report.by_policy)
+    if job is None:
+        return
+    checkpoints.note_warning(state, job, run, report.warning)
+    state.queue.note_change(job.span)
+    if grew:
         resident = run.usage.resident_kib
         state.log(job, joblog.ImageSizeUpdated(resident, run.usage.memory_mib, resident))
 
 
-def _note_execution(state: State, job: Job | None, run: Run, execution: Execution) -> None:
+def _note_suspension(state: State, job: Job | None, run: Run, is_suspended: bool) -> None:
+    since, wall = run.suspended, state.now.wall
+    if is_suspended == (since is not None):
+        return
+    run.suspended = wall if is_suspended else None
+    if job is None:
+        return
+    span = job.span
+    span.suspensions += is_suspended
+    span.suspended_seconds += max(wall - (since or wall), 0)
+    if span.status is (Status.RUNNING if is_suspended else Status.SUSPENDED):
+        state.queue.set_status(span, Status.SUSPENDED if is_suspended else Status.RUNNING, wall)
+    state.log(job, joblog.JobSuspended() if is_suspended else joblog.JobUnsuspended())
+
+
+def note_execution(state: State, job: Job | None, run: Run, execution: Execution) -> None:
     first_word = run.phase is Phase.STARTING
     run.phase, run.usage = Phase.EXECUTING, execution.usage
     state.save(run)
@@ -172,34 +222,33 @@ def _note_execution(state: State, job: Job | None, run: Run, execution: Executio
         state.log(job, joblog.JobExecuting(run.host.address, run.slot_name, execution.scratch, provisioned))
 
 
-def on_ended(state: State, run: Run, report: Ended) -> None:
-    if not run.may_be_alive:
-        return
-    job = state.queue.job_of(run)
-    if report.execution:
-        _note_execution(state, job, run, report.execution)
-    _settle(state, job, run, max(run.executed or run.began, state.now.wall - report.age))
-    if job is None or job.span.status is not Status.RUNNING:
-        evict(state, job, run, run.stop_reason or "")
-    elif report.cause is Cause.EXITED and report.exit:
-        run.exit = job.span.exit = report.exit
-        if run.transfers:
-            deliver(state, job, run)
-        else:
-            complete(state, job, run)
-    elif report.cause is Cause.COULD_NOT_START and report.hold:
-        problem = report.hold
-        state.log(job, joblog.RemoteError(run.slot_name, problem.reason, problem.code, problem.subcode))
-        evict(state, job, run, "", replace(problem, reason=f"Error from {run.slot_name}: {problem.reason}"))
-    else:
-        evict(state, job, run, EVICTION_REASONS.get(report.cause) or run.stop_reason or "")
+def lend(state: State, run: Run) -> None:
+    """Frees the resources of a run that will never begin, though one of its processes cannot die yet."""
+    _free(state, run)
+    run.lent = True
+    state.save(run)
 
 
-def _settle(state: State, job: Job | None, run: Run, ended: float) -> None:
+def _free(state: State, run: Run) -> None:
+    if run.holds_resources:
+        machine = state.machines[run.host.life]
+        machine.vacate(run)
+        state.matchmaker.on_freed(run, machine, state.now)
+
+
+def leave_behind(state: State, job: Job, run: Run) -> None:
+    """A removed job leaves the queue now. Its run keeps its resources until it is known to be gone."""
+    for event in run.owed:
+        state.log(job, event)
+    run.owed = []
+    state.save(run)
+    state.queue.retire(job.span)
+
+
+def settle(state: State, job: Job | None, run: Run, ended: float) -> None:
     """Frees the resources of a run whose processes are gone, and charges them to its job."""
-    machine = state.machines[run.host.life]
-    machine.vacate(run)
-    state.matchmaker.on_freed(run, machine, state.now)
+    _note_suspension(state, job, run, False)
+    _free(state, run)
     run.phase, run.ended = Phase.DELIVERING, ended
     if job:
         span, seconds = job.span, round(ended - run.began, 3)
@@ -220,32 +269,49 @@ def lose(state: State, run: Run, reason: str) -> None:
         return  # The results are here already.
     job = state.queue.job_of(run)
     if run.may_be_alive:
-        _settle(state, job, run, max(run.executed or run.began, state.now.wall))
+        settle(state, job, run, max(run.executed or run.began, state.now.wall))
     if run.phase is Phase.PARKED:
         drop(state, run)
         return
     if job and run.disconnected:
         state.log(job, joblog.ReconnectFailed(reason, run.slot_name))
-    evict(state, job, run, reason)
+    evict(state, job, run, Hold(reason, VacateCode.LOST))
 
 
-def evict(state: State, job: Job | None, run: Run, reason: str, problem: Hold | None = None) -> None:
+def evict(state: State, job: Job | None, run: Run, cause: Hold, exit: joblog.Exit | None = None) -> None:
+    """The job goes back in line, unless it has been held or removed. With `exit`, it ended by itself."""
+    end_early(state, job, run, cause, exit)
+    if job and job.span.status is Status.REMOVED:
+        state.queue.retire(job.span)
+    elif job and job.span.status is not Status.HELD:
+        requeue(state, job.span)
+
+
+def end_early(state: State, job: Job | None, run: Run, cause: Hold, exit: joblog.Exit | None = None) -> None:
+    """Drops a run that does not complete its job. What becomes of the job is left to the caller."""
     drop(state, run)
     if job is None:
         return
     job.run = None
     span = job.span
-    state.log(job, joblog.JobEvicted(_report(job, run), problem.reason if problem else reason))
+    state.log(job, joblog.JobEvicted(report_of(job, run), cause.reason, exit))
     for event in run.owed:
         state.log(job, event)
-    if span.status is Status.REMOVED:
-        state.queue.retire(span)
-    elif problem:
-        hold(state, job, problem)
-    elif span.status is not Status.HELD:
-        if span.status is Status.RUNNING:
-            state.queue.set_status(span, Status.IDLE, state.now.wall)
-        state.matchmaker.enqueue(span)
+    seconds = span.last_wall_seconds or 0.0
+    is_saved = run.saved and span.checkpoints and span.checkpoints[0].run == run.id
+    kept = max(0.0, min(span.checkpoints[0].time + 1 - run.began, seconds)) if is_saved else 0.0
+    brief = replace(cause, reason=cause.reason[:SETBACK_REASON_MAX])
+    setback = Setback(run.slot_name, int(run.began), seconds, kept, brief)
+    span.setbacks = (setback, *span.setbacks)[:SETBACKS_KEPT]
+    span.vacates += 1
+    span.committed_seconds += kept
+    state.queue.touch(span)
+
+
+def requeue(state: State, span: Span) -> None:
+    if span.status is not Status.IDLE:
+        state.queue.set_status(span, Status.IDLE, state.now.wall)
+    state.matchmaker.enqueue(span)
 
 
 def hold(state: State, job: Job, problem: Hold) -> None:
@@ -253,6 +319,7 @@ def hold(state: State, job: Job, problem: Hold) -> None:
     # A reason that we have added to must still be one that the store will load.
     job.span.hold = problem = replace(problem, reason=problem.reason[:TEXT_LENGTH_MAX])
     job.span.holds += 1
+    job.span.hold_codes = job.span.hold_codes | {problem.code: job.span.hold_codes.get(problem.code, 0) + 1}
     log_after_eviction(state, job, joblog.JobHeld(problem.reason, problem.code, problem.subcode))
 
 
@@ -269,21 +336,6 @@ def park(state: State, run: Run) -> None:
     state.save(run)
 
 
-def complete(state: State, job: Job, run: Run) -> None:
-    assert run.exit is not None and run.ended is not None
-    span = job.span
-    span.completions += 1
-    span.committed_seconds += span.last_wall_seconds or 0.0
-    state.queue.set_status(span, Status.COMPLETED, state.now.wall)
-    event = joblog.JobTerminated(
-        run.exit, _report(job, run), span.total_cpu, span.bytes_sent, span.bytes_received, int(run.ended)
-    )
-    state.log(job, event)
-    drop(state, run)
-    if not spool.is_spooled(job):
-        state.queue.retire(span)
-
-
 def drop(state: State, run: Run) -> None:
     assert not run.may_be_alive
     machine = state.machines[run.host.life]
@@ -292,6 +344,7 @@ def drop(state: State, run: Run) -> None:
     state.queue.current_runs.pop((run.cluster, run.proc), None)
     state.journal.changes.runs[run.id] = None
     state.order(machine.link, Forget(run.id))
+    state.has_abandoned_transfers |= run.transfers and run.phase is not Phase.PUBLISHING
     # No sooner: a run's deliveries share their temporaries, and a slow Discard would delete the next one's.
     if run.manifest and run.phase is not Phase.PUBLISHING:
         state.effects.append(Discard(run.owner, run.manifest.renames))
@@ -304,7 +357,7 @@ def outcome(exit: joblog.Exit) -> str:
     return f"was killed by signal {exit.code}{names.get(exit.code, '')}"
 
 
-def _report(job: Job, run: Run) -> joblog.RunReport:
+def report_of(job: Job, run: Run) -> joblog.RunReport:
     assert run.ended is not None
     usage, size = run.usage, run.allocation
     executing = None if run.executed is None else run.ended - run.executed

@@ -11,12 +11,24 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from kuntur.core import admission, credentials, delivery, leases, runs, spool_access
+from kuntur.core import (
+    admission,
+    checkpoints,
+    credentials,
+    delivery,
+    enforcement,
+    gates,
+    leases,
+    materialization,
+    runs,
+    spool_access,
+    stalls,
+)
 from kuntur.core.clock import Now
 from kuntur.core.outbox import Refilled
 from kuntur.core.state import Effect, Send, Settings, State, SwitchCourier, Timer
-from kuntur.protocol.courier import CourierReport, LogWritten, Published, Redeem, Staged
-from kuntur.protocol.link import Orders
+from kuntur.protocol.courier import Activity, CourierReport, LogWritten, Published, Redeem, Saved, Staged
+from kuntur.protocol.link import Orders, VacateCode
 from kuntur.protocol.records import Changes, Phase, Snapshot
 
 # Filling a large pool in one go would keep renewals and commands waiting.
@@ -52,9 +64,18 @@ def start(settings: Settings, snapshot: Snapshot, now: Now) -> State:
     return state
 
 
+def reconfigure(state: State, settings: Settings) -> None:
+    state.settings = settings
+    state.matchmaker.reconfigure(settings.sharing, state.now)
+    for span in state.queue.spans():
+        state.queue.note_change(span)
+
+
 def _on_courier_started(state: State, event: CourierStarted) -> None:
     state.effects.append(SwitchCourier())
     state.outbox.on_courier_restarted()
+    stalls.on_activity(state, Activity([], {}))
+    delivery.forget_finished_runs(state)
     for run in state.runs.values():
         if run.phase is Phase.PUBLISHING:
             delivery.order_publication(state, run)
@@ -68,6 +89,8 @@ _HANDLERS: dict[type, Callable[[State, Any], None]] = {
     CourierStarted: _on_courier_started,
     Redeem: delivery.on_redeem,
     Staged: delivery.on_staged,
+    Saved: checkpoints.on_saved,
+    Activity: stalls.on_activity,
     Published: delivery.on_published,
     LogWritten: lambda state, receipt: state.outbox.on_written(receipt, state.now),
     Refilled: lambda state, event: state.outbox.on_refilled(event),
@@ -83,7 +106,14 @@ def handle(state: State, event: Event, now: Now) -> None:
 def _every_second(state: State, key: str) -> None:
     state.outbox.retry(state.now)
     for run, reason in state.matchmaker.every_second(state.machines.values(), state.now):
-        runs.stop(state, run, reason)
+        runs.stop(state, run, reason, VacateCode.PREEMPTED)
+    for machine in state.health.due_back(state.now):
+        state.matchmaker.stir(machine)
+    enforcement.begin_round(state)
+    stalls.release(state)
+    checkpoints.prune_departed(state)
+    if state.has_abandoned_transfers:
+        delivery.forget_finished_runs(state)
     if state.queue.has_freed_spool:
         spool_access.tidy(state)
     state.set_timer(state.now.steady + 1, Timer.SECOND)
@@ -93,6 +123,8 @@ def _every_minute(state: State, key: str) -> None:
     state.outbox.prune(state.now)
     admission.expire_reservations(state)
     delivery.drop_stale_results(state)
+    delivery.forget_finished_runs(state)
+    state.health.prune(state.machines.values(), state.queue.clusters)
     credentials.expire(state)
     spool_access.tidy(state)
     # Requirements can depend on the time of day.
@@ -109,6 +141,8 @@ def _match_again(state: State, key: str) -> None:
 _TIMERS: dict[str, Callable[[State, str], None]] = {
     Timer.MACHINE.value: leases.on_machine_timer,
     Timer.MATCH.value: _match_again,
+    Timer.DEFERRED_JOBS.value: gates.on_deferral_timer,
+    Timer.DEFERRED_RUN.value: runs.on_deferral_timer,
     Timer.SECOND.value: _every_second,
     Timer.MINUTE.value: _every_minute,
 }
@@ -116,7 +150,8 @@ _TIMERS: dict[str, Callable[[State, str], None]] = {
 
 def next_timer(state: State) -> float:
     """When `drain` must next be called, if no event comes first."""
-    return state.now.steady if state.matchmaker.unsorted else state.timers[0][0]
+    has_work = state.matchmaker.unsorted or state.has_new_jobs or enforcement.has_work(state)
+    return state.now.steady if has_work else state.timers[0][0]
 
 
 def drain(state: State, now: Now) -> Batch:
@@ -125,13 +160,16 @@ def drain(state: State, now: Now) -> Batch:
     while state.timers[0][0] <= now.steady:
         _, timer, key = heapq.heappop(state.timers)
         _TIMERS[timer](state, key)
+    materialization.top_up(state)
+    enforcement.run_slice(state)
+    state.health.judge(state.machines.values(), now)
     state.matchmaker.sort_some()
-    first_run = state.counters.run
-    for match in state.matchmaker.matches(state.machines.values(), now):
-        runs.begin(state, match)
-        if state.counters.run - first_run >= STARTS_PER_BATCH:
+    for count, match in enumerate(state.matchmaker.matches(state.machines.values(), now), 1):
+        gates.start_or_delay(state, match)
+        if count >= STARTS_PER_BATCH:
             state.set_timer(now.steady, Timer.MATCH)
             break
+    state.has_new_jobs = materialization.top_up(state)
 
     effects, state.effects = state.effects, []
     orders, state.orders = state.orders, {}

@@ -4,6 +4,8 @@
     CLUSTER/out/PROC/  a job's outputs, under the names that they travel by
     CLUSTER/log/       the job logs
 
+Any job's checkpoints lie there too, each in CLUSTER/checkpoints/PROC/RUN-NUMBER.
+
 Inputs arrive before the jobs are queued. A completed job stays in the queue until it is removed, so
 that its outputs can be collected, and the folder goes when the cluster's last job does.
 """
@@ -16,19 +18,18 @@ from msgspec.structs import replace
 from kuntur.core import files
 from kuntur.core.job import Job
 from kuntur.protocol.courier import FilePlan, Input
-from kuntur.protocol.jobs import SPOOLED
 
 # As long as HTCondor leaves such a job in its queue.
 KEPT_SECONDS = 10 * 86400
 LOGS = b"log"
 
 
-def is_spooled(job: Job) -> bool:
-    return SPOOLED in job.cluster.spec.ad
-
-
 def folder(spool: bytes, cluster: int) -> bytes:
     return b"%s/%d" % (spool, cluster)
+
+
+def checkpoints_folder(spool: bytes, cluster: int, proc: int) -> bytes:
+    return b"%s/checkpoints/%d" % (folder(spool, cluster), proc)
 
 
 def input_name(source: bytes) -> bytes:
@@ -41,7 +42,7 @@ def log_name(path: bytes) -> bytes:
 
 def plan_for_run(spool: bytes, job: Job) -> FilePlan:
     plan = files.plan_files(job)
-    if not is_spooled(job):
+    if not job.is_spooled:
         return plan
     root = folder(spool, job.cluster.id)
     results = b"%s/out/%d" % (root, job.proc)

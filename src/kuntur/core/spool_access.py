@@ -66,9 +66,11 @@ def tidy(state: State) -> None:
         for span in [
             span for span in queue.spans() if span.status is Status.COMPLETED and span.entered < horizon
         ]:
-            queue.retire(span)
+            if queue.job(span).is_spooled:
+                queue.retire(span)
     queue.has_freed_spool = False
-    keep = [number for number, cluster in queue.clusters.items() if SPOOLED in cluster.spec.ad]
+    # Any cluster may have got a checkpoint by the time that the courier gets to this.
+    keep = list(queue.clusters)
     keep += [number for held in state.reservations.values() if not held.used for number in held.clusters]
     # Entries on their way to a spooled log need its folder.
     prefix = state.settings.spool + b"/"

@@ -9,14 +9,18 @@ from msgspec import Struct
 
 from kuntur.core import files, spool
 from kuntur.core.clock import Now
+from kuntur.core.health import Health
 from kuntur.core.job import Job
 from kuntur.core.machine import Machine
 from kuntur.core.matching import Matchmaker
 from kuntur.core.outbox import Outbox, Refill
+from kuntur.core.policy import PolicyRules
 from kuntur.core.queue import Journal, Queue
 from kuntur.core.sharing import SharingRules
+from kuntur.core.traffic import Stuck
 from kuntur.protocol.courier import CourierOrder, Grant
 from kuntur.protocol.joblog import AnyEvent, Entry
+from kuntur.protocol.jobs import Status
 from kuntur.protocol.link import AnyOrder, Orders
 from kuntur.protocol.records import LogKey, Run, Snapshot
 
@@ -32,6 +36,7 @@ class Settings(Struct, frozen=True):
     multi_user: bool = False
     spool: bytes = b"/spool"
     sharing: SharingRules = SharingRules()
+    policy: PolicyRules = PolicyRules()
 
 
 class Caller(Struct, frozen=True):
@@ -69,11 +74,29 @@ class Link:
 class Timer(Enum):
     MACHINE = "machine"
     MATCH = "match"
+    DEFERRED_JOBS = "deferred jobs"
+    DEFERRED_RUN = "deferred run"
     SECOND = "second"
     MINUTE = "minute"
 
 
+Jobs = tuple[int, int, int]
+"""A cluster, and a half-open range of its procs."""
+
+
+class Watch:
+    """Jobs that policy must look at while they have the status given, and the proc to go on from."""
+
+    def __init__(self) -> None:
+        self.changed: dict[Jobs, tuple[Status, int]] = {}
+        self.timed: dict[Jobs, tuple[Status, int]] = {}
+        self.turns_left = 0
+        self.jobs_left = 0
+
+
 class State:
+    """`stalled` has the idle jobs that wait, out of line, for each owner's stuck paths."""
+
     def __init__(self, settings: Settings, snapshot: Snapshot, now: Now) -> None:
         self.settings = settings
         self.now = now
@@ -86,6 +109,12 @@ class State:
         self.credentials = {credential.id: credential for credential in snapshot.credentials}
         self.drained = set(snapshot.drained)
         self.spool_tickets: dict[str, tuple[Grant, bool, float]] = {}
+        self.watch = Watch()
+        self.health = Health()
+        self.stalled: dict[tuple[str, Stuck], list[Jobs]] = {}
+        self.first_latent: dict[int, int] = {}
+        self.has_new_jobs = False
+        self.has_abandoned_transfers = False
         self.runs: dict[int, Run] = {}
         self.machines: dict[str, Machine] = {}
         self.links: dict[int, Link] = {}
@@ -111,7 +140,7 @@ class State:
         def look(proc: int) -> tuple[bytes, AnyEvent] | None:
             job.proc = proc
             path = files.log_path(job)
-            if path and spool.is_spooled(job):
+            if path and job.is_spooled:
                 path = posixpath.join(spool.folder(self.settings.spool, span.cluster), spool.log_name(path))
             return (path, event(job) if callable(event) else event) if path else None
 

@@ -181,7 +181,12 @@ def _released(event: joblog.JobReleased) -> str:
 
 def _remote_error(event: joblog.RemoteError) -> str:
     codes = f"\tCode {event.code} Subcode {event.subcode}\n" if event.code else ""
-    return f"Error from starter on {_line(event.slot)}:\n" + _optional("\t", event.message) + codes
+    kind = "Warning" if event.is_warning else "Error"
+    return f"{kind} from starter on {_line(event.slot)}:\n" + _optional("\t", event.message) + codes
+
+
+def _attribute_changed(event: joblog.AttributeChanged) -> str:
+    return f"Changing job attribute {_line(event.name)} from {_line(event.old)} to {_line(event.new)}\n"
 
 
 def _disconnected(event: joblog.JobDisconnected) -> str:
@@ -221,12 +226,17 @@ _EVENTS: Mapping[type[joblog.Event], tuple[int, Callable[[Any], str]]] = {
     joblog.JobEvicted: (4, _evicted),
     joblog.JobTerminated: (5, _terminated),
     joblog.ImageSizeUpdated: (6, _image_size_updated),
+    joblog.Remark: (8, lambda event: f"{_line(event.text)}\n"),
     joblog.JobAborted: (9, _aborted),
+    # The scheduler does not learn how many processes a job has.
+    joblog.JobSuspended: (10, lambda _: "Job was suspended.\n\tNumber of processes actually suspended: 1\n"),
+    joblog.JobUnsuspended: (11, lambda _: "Job was unsuspended.\n"),
     joblog.JobHeld: (12, _held),
     joblog.JobReleased: (13, _released),
     joblog.RemoteError: (21, _remote_error),
     joblog.JobDisconnected: (22, _disconnected),
     joblog.JobReconnected: (23, _reconnected),
     joblog.ReconnectFailed: (24, _reconnect_failed),
+    joblog.AttributeChanged: (33, _attribute_changed),
     joblog.FileTransfer: (40, _file_transfer),
 }

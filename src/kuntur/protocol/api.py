@@ -104,16 +104,32 @@ class Machines(Struct, frozen=True):
     ads: list[Ad]
 
 
-Action = Literal["remove", "force_remove", "hold", "release"]
+Action = Literal[
+    "remove",
+    "force_remove",
+    "hold",
+    "release",
+    "vacate",
+    "vacate_fast",
+    "suspend",
+    "continue",
+    "checkpoint",
+    "edit",
+]
 
 
 class Act(Request, frozen=True):
-    """A selection with neither ids nor owners reaches only the caller's own jobs, unless it is an admin."""
+    """A selection with neither ids nor owners reaches only the caller's own jobs, unless it is an admin.
+
+    `edits` and `priority_change` go with "edit". A value of ABSENT removes the attribute.
+    """
 
     action: Action
     selection: Selection
     reason: str | None = None
     subcode: Annotated[int, Meta(ge=-(1 << 31), lt=1 << 31)] = 0
+    edits: Ad = {}
+    priority_change: Annotated[int, Meta(gt=-(1 << 31), lt=1 << 31)] | None = None
 
 
 class Acted(Struct):
@@ -123,6 +139,7 @@ class Acted(Struct):
     already_done: int = 0
     wrong_status: int = 0
     denied: int = 0
+    warnings: list[str] = []
 
 
 class ProgressQuery(Request, frozen=True):

@@ -86,10 +86,24 @@ class ImageSizeUpdated(Event, frozen=True):
     resident_kib: int
 
 
+class Remark(Event, frozen=True):
+    """008."""
+
+    text: str
+
+
 class JobAborted(Event, frozen=True):
     """009."""
 
     reason: str
+
+
+class JobSuspended(Event, frozen=True):
+    """010."""
+
+
+class JobUnsuspended(Event, frozen=True):
+    """011."""
 
 
 class JobHeld(Event, frozen=True):
@@ -113,6 +127,7 @@ class RemoteError(Event, frozen=True):
     message: str
     code: int
     subcode: int
+    is_warning: bool = False
 
 
 class JobDisconnected(Event, frozen=True):
@@ -137,6 +152,14 @@ class ReconnectFailed(Event, frozen=True):
     slot: str
 
 
+class AttributeChanged(Event, frozen=True):
+    """033."""
+
+    name: str
+    old: str
+    new: str
+
+
 class FileTransfer(Event, frozen=True):
     """040. `address` is the worker's, and is given when the transfer of input starts."""
 
@@ -151,13 +174,17 @@ AnyEvent = (
     | JobEvicted
     | JobTerminated
     | ImageSizeUpdated
+    | Remark
     | JobAborted
+    | JobSuspended
+    | JobUnsuspended
     | JobHeld
     | JobReleased
     | RemoteError
     | JobDisconnected
     | JobReconnected
     | ReconnectFailed
+    | AttributeChanged
     | FileTransfer
 )
 

@@ -16,6 +16,11 @@ STEP_MARK = "\x02"
 ABSENT = ""
 # In the ad of a cluster whose files are in the pool's spool.
 SPOOLED = "KunturSpooled"
+# What a job asks for if its submit file does not say.
+DEFAULT_REQUESTS = {
+    "RequestMemory": "128",
+    "RequestDisk": "MAX({ 1024,(TransferInputSizeMB + 1) * 1.250000000000000E+00 }) * 1024",
+}
 
 JOBS_PER_SUBMISSION_MAX = 10_000_000
 SUBMISSION_BYTES_MAX = 256 << 20
@@ -31,6 +36,9 @@ class Status(IntEnum):
     HELD = 5
     TRANSFERRING_OUTPUT = 6
     SUSPENDED = 7
+
+
+ON_A_MACHINE = (Status.RUNNING, Status.SUSPENDED)
 
 
 class Column(Struct, frozen=True):

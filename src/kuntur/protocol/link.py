@@ -60,7 +60,6 @@ class Hold(Struct, frozen=True, array_like=True):
 class HoldCode:
     USER_REQUEST = 1
     JOB_POLICY = 3
-    JOB_POLICY_UNDEFINED = 5
     CANNOT_START = 6
     CANNOT_OPEN_OUTPUT = 7
     CANNOT_OPEN_INPUT = 8
@@ -69,10 +68,29 @@ class HoldCode:
     WORKING_DIRECTORY = 14
     SUBMITTED_ON_HOLD = 15
     MISSED_DEFERRAL = 20
+    INVALID_CRON = 25
     SYSTEM_POLICY = 26
     OVER_LIMIT = 34
     JOB_DURATION = 46
     EXECUTE_DURATION = 47
+
+
+class VacateCode:
+    """Why a run ended early, with HTCondor's codes. A hold's code may stand in for one."""
+
+    JOB_POLICY = 1000
+    SYSTEM_POLICY = 1001
+    NOT_STARTED = 1003
+    USER_REQUEST = 1004
+    REQUEUED = 1005
+    WORKER_ERROR = 1007
+    LOST = 1008
+    MACHINE_POLICY = 1011
+    SHUTDOWN = 1013
+    DRAINING = 1014
+    PREEMPTED = 1019
+    SCHEDULER = 1022
+    REMOVED = 1023
 
 
 class Exceeded:

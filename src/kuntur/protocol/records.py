@@ -11,8 +11,8 @@ from msgspec import Struct
 
 from kuntur.protocol.courier import Manifest
 from kuntur.protocol.joblog import AnyEvent, CpuTime, Exit
-from kuntur.protocol.jobs import ClusterSpec, Status
-from kuntur.protocol.link import AccountKind, Hold, Usage
+from kuntur.protocol.jobs import Ad, ClusterSpec, Status
+from kuntur.protocol.link import AccountKind, Fate, Hold, Usage, VacateCode
 from kuntur.protocol.resources import Claim, Resources, Share
 
 
@@ -22,11 +22,32 @@ class ClusterRecord(Struct, frozen=True):
     submitted: int
 
 
+class Checkpoint(Struct, frozen=True, array_like=True):
+    """One whole generation in the spool: the `number`-th of its run."""
+
+    run: int
+    number: int
+    time: int
+    size: int
+
+
+class Setback(Struct, frozen=True, array_like=True):
+    """A run after which the job had to run again. `kept` is how many of its seconds a checkpoint saved."""
+
+    slot: str
+    began: int
+    seconds: float
+    kept: float
+    cause: Hold
+
+
 class Span(Struct, omit_defaults=True, gc=False):
     """Procs `start` to `stop - 1` of one block, to which the same things have happened.
 
     A million idle jobs are one span, and so are a million removed ones. A job gets a span of its own
-    when it first runs. Times are Unix times.
+    when it first runs. Times are Unix times. `edits` override the submitted attributes. `latent` jobs are
+    kept out of sight and out of line by max_materialize or max_idle. `checkpoints` and `setbacks` have the
+    newest first. Spans share their containers when they are split, so none is ever changed in place.
     """
 
     cluster: int
@@ -59,6 +80,15 @@ class Span(Struct, omit_defaults=True, gc=False):
     bytes_sent: int = 0
     bytes_received: int = 0
     revisions: int = 0
+    edits: Ad = {}
+    latent: bool = False
+    checkpoints: tuple[Checkpoint, ...] = ()
+    checkpoints_taken: int = 0
+    setbacks: tuple[Setback, ...] = ()
+    vacates: int = 0
+    hold_codes: dict[int, int] = {}
+    suspensions: int = 0
+    suspended_seconds: float = 0.0
 
     @property
     def count(self) -> int:
@@ -96,6 +126,7 @@ class Run(Struct, omit_defaults=True):
     """One start of a job. It can outlive the job's stay in the queue.
 
     `owed` holds the job's log events from while the run is being stopped, which follow its eviction.
+    A deferred run is not ordered to start before `not_before`. `saved` is the number of its last checkpoint.
     """
 
     id: int
@@ -126,6 +157,16 @@ class Run(Struct, omit_defaults=True):
     claim: Claim = Claim()
     lent: bool = False
     suspended: float | None = None
+    suspension_ordered: bool = False
+    suspension_obeyed: bool = False
+    stop_code: int = VacateCode.SCHEDULER
+    fate: Fate = Fate.VACATED
+    not_before: float = 0.0
+    resumed: bool = False
+    saved: int = 0
+    checkpoint_requests: int = 0
+    checkpoint_wanted: bool = False
+    warning: str = ""
 
     @property
     def may_be_alive(self) -> bool:

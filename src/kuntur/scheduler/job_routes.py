@@ -6,10 +6,11 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 
 from aiohttp import web
+from msgspec.structs import replace
 
 from kuntur import __version__
 from kuntur.classad.engine import TextScope, evaluate, is_true, parse
-from kuntur.core import actions, admission, analysis, spool_access, values
+from kuntur.core import actions, admission, analysis, editing, spool_access, values
 from kuntur.core.job import Job
 from kuntur.core.selection import Ranges, Selector, first_of, project, walk
 from kuntur.protocol import api
@@ -94,9 +95,10 @@ class JobRoutes:
         await self._settled(caller.user)
         return http.reply(api.Ticket(ticket))
 
-    async def _queued(self, selector: Selector) -> Found:
-        for found in walk(self._engine.state.queue, selector):
-            yield found
+    async def _queued(self, selector: Selector, *, with_latent: bool = False) -> Found:
+        for job, ranges in walk(self._engine.state.queue, selector):
+            if with_latent or not job.span.latent:
+                yield job, ranges
 
     def _selector(self, selection: api.Selection) -> Selector:
         return Selector(selection, self._engine.reading().now.wall)
@@ -133,8 +135,9 @@ class JobRoutes:
 
     async def _act(self, request: web.Request) -> web.Response:
         caller, act = self._gate.user(request), await http.read(request, api.Act)
-        tally, pace = api.Acted(), http.Pace()
-        async for job, ranges in self._queued(self._selector(act.selection)):
+        edits, warnings = editing.check(act.edits)
+        act, tally, pace = replace(act, edits=edits), api.Acted(warnings=warnings), http.Pace()
+        async for job, ranges in self._queued(self._selector(act.selection), with_latent=True):
             if ranges:
                 with self._engine.deciding() as state:
                     actions.act(state, caller, act, job, ranges, tally)
@@ -162,13 +165,11 @@ class JobRoutes:
         queue = self._engine.state.queue
 
         def count(status: Status) -> int:
-            return sum(
-                queue.cluster_totals[number][status] for number in query.clusters if number in queue.clusters
-            )
+            return sum(queue.count(number, status) for number in query.clusters if number in queue.clusters)
 
         with suppress(TimeoutError):
             async with asyncio.timeout(query.wait):
-                while count(Status.IDLE) or count(Status.RUNNING):
+                while count(Status.IDLE) or count(Status.RUNNING) or count(Status.SUSPENDED):
                     await self._engine.next_batch()
         queued = {status: jobs for status in Status if (jobs := count(status))}
         failed = sum(queue.failures[number] for number in query.clusters)

@@ -69,6 +69,7 @@ async def serve(home: Home, settings: Settings, listen: tuple[str, int] | None, 
             multi_user,
             os.fsencode(spool),
             settings.sharing,
+            settings.policy,
         ),
         store,
     )

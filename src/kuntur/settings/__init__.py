@@ -5,11 +5,13 @@ import socket
 
 from msgspec import Struct
 
+from kuntur.core.policy import PolicyRules
 from kuntur.core.sharing import SharingRules
 from kuntur.language.config import read_config
 from kuntur.protocol.courier import TransferLimits
 from kuntur.settings.knobs import Knobs
 from kuntur.settings.machine import MachineSettings, read_machine
+from kuntur.settings.policy import read_policy
 from kuntur.settings.sharing import read_resources, read_sharing
 from kuntur.settings.transfers import read_transfer_limits
 from kuntur.system.home import Home
@@ -28,6 +30,7 @@ class Settings(Struct, frozen=True):
     resources: dict[str, int | list[str]]
     machine: MachineSettings
     sharing: SharingRules
+    policy: PolicyRules
     transfers: TransferLimits
     log_bytes: int
     admins: list[str]
@@ -59,6 +62,7 @@ def load_settings(home: Home, path: str | None) -> Settings:
         resources=read_resources(knobs),
         machine=read_machine(knobs),
         sharing=read_sharing(knobs),
+        policy=read_policy(knobs),
         transfers=read_transfer_limits(knobs),
         log_bytes=knobs.number("MAX_DEFAULT_LOG", least=1000) or LOG_BYTES_DEFAULT,
         admins=knobs.words("QUEUE_SUPER_USERS"),

@@ -1,12 +1,19 @@
 """Every submit command, with its other spellings and the attribute that it sets."""
 
+import math
+import re
 from collections.abc import Callable
 from typing import NamedTuple
 
 from kuntur.classad import engine
 from kuntur.language import values
-from kuntur.language.mistakes import BadValue
+from kuntur.language.mistakes import BadValue, excerpt
 from kuntur.language.submit import series
+
+_DURATION = re.compile(
+    r"([0-9]{1,9}(?:\.[0-9]{1,9})?) *(s|secs?|seconds?|m|mins?|minutes?|h|hours?|d|days?)", re.I
+)
+_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 class Kind(NamedTuple):
@@ -22,6 +29,18 @@ def _count(text: str) -> str:
     return str(number)
 
 
+def _seconds(text: str) -> str:
+    if found := _DURATION.fullmatch(text):
+        return str(math.ceil(float(found[1]) * _UNIT_SECONDS[found[2][0].lower()]))
+    try:
+        return _count(text)
+    except BadValue:
+        raise BadValue(
+            f"{excerpt(text)!r} is not a length of time",
+            "Give seconds, or a number and s, m, h or d, such as 10m",
+        ) from None
+
+
 STRING = Kind(series.string, keeps_marks=True)
 NAME = Kind(lambda text: series.string(values.unquoted(text)), keeps_marks=True)
 LIST = Kind(lambda text: series.string(",".join(values.words(text))), keeps_marks=True)
@@ -29,6 +48,7 @@ EXPRESSION = Kind(series.expression, keeps_marks=True)
 BOOLEAN = Kind(lambda text: engine.value_text(values.boolean(text)))
 INTEGER = Kind(lambda text: str(values.integer(text)))
 COUNT = Kind(_count)
+DURATION = Kind(_seconds)
 
 
 class Command(NamedTuple):
@@ -110,6 +130,7 @@ COMMANDS: dict[str, Command] = {
     "dont_encrypt_output_files": Command("DontEncryptOutputFiles", STRING),
     # Checkpoints
     "checkpoint_exit_code": Command("SuccessCheckpointExitCode", INTEGER),
+    "checkpoint_interval": Command("CheckpointInterval", DURATION),
     "checkpoint_destination": Command("CheckpointDestination", STRING),
     "transfer_checkpoint_files": Command("TransferCheckpoint", STRING),
     # Credentials

@@ -120,6 +120,15 @@ def _joined(first: str, second: str) -> str:
 def _set_transfer_mode(draft: Draft, file_system_domain: str) -> None:
     should = draft.read("should_transfer_files", _read_should)
     when = draft.read("when_to_transfer_output", _read_when)
+    if draft.has("checkpoint_interval"):
+        should = draft.derive("checkpoint_interval", _with_sandbox, should, draft.get("CheckpointInterval"))
+        if any(draft.get("SuccessCheckpointExitCode")):
+            draft.warn(
+                "checkpoint_interval",
+                cause="a job with checkpoint_exit_code is saved only when it exits with that code",
+                remedy="Remove one of the two",
+                topic="unused",
+            )
     if "NO" in should:
         for command in ("transfer_input_files", "transfer_output_files"):
             draft.derive(command, _check_nothing_listed, should, draft.get(COMMANDS[command].attribute))
@@ -128,6 +137,17 @@ def _set_transfer_mode(draft: Draft, file_system_domain: str) -> None:
     )
     if any(draft.get("OutputDestination")) and any(draft.get("OutputDirectory")):
         raise draft.blame("output_directory", BadValue("output_destination is set too", "Keep one of them"))
+
+
+def _with_sandbox(should: str | None, interval: str) -> str | None:
+    if interval in (ABSENT, "0"):
+        return should
+    if should == "NO":
+        raise BadValue(
+            "checkpoint_interval saves a job's sandbox, and with should_transfer_files = NO it has none",
+            "Change NO to YES",
+        )
+    return "YES"
 
 
 def _check_nothing_listed(should: str | None, listed: str) -> None:

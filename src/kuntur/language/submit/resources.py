@@ -12,7 +12,7 @@ from kuntur.language.mistakes import BadValue, closest, excerpt
 from kuntur.language.submit.commands import COMMANDS
 from kuntur.language.submit.draft import Draft
 from kuntur.language.submit.series import string
-from kuntur.protocol.jobs import ABSENT, Ad
+from kuntur.protocol.jobs import ABSENT, DEFAULT_REQUESTS, Ad
 
 
 class _Space(NamedTuple):
@@ -20,7 +20,6 @@ class _Space(NamedTuple):
 
     command: str
     attribute: str
-    default: str
     unit: int
     unit_name: str
     plausible: int
@@ -28,9 +27,8 @@ class _Space(NamedTuple):
     exceeded_subcode: int
 
 
-_MEMORY = _Space("request_memory", "RequestMemory", "128", values.MIB, "MiB", 64, "GB", 102)
-_DEFAULT_DISK = "MAX({1024, (TransferInputSizeMB + 1) * 1.25}) * 1024"
-_DISK = _Space("request_disk", "RequestDisk", _DEFAULT_DISK, values.KIB, "KiB", 16_384, "MB", 104)
+_MEMORY = _Space("request_memory", "RequestMemory", values.MIB, "MiB", 64, "GB", 102)
+_DISK = _Space("request_disk", "RequestDisk", values.KIB, "KiB", 16_384, "MB", 104)
 
 _STANDARD_RESOURCES = ("cpus", "memory", "disk", "gpus")
 # HTCondor ignores these, rather than take them for resources that no machine has.
@@ -98,16 +96,20 @@ def _listed(space: _Space, body: str, earlier: str) -> str:
 
 @lru_cache(maxsize=64)
 def _space_request(space: _Space, text: str, retry: str, increase: str, most: str) -> Ad:
-    first, *later = _sequence(space, text or space.default)
+    default = DEFAULT_REQUESTS[space.attribute]
+    first, *later = _sequence(space, text or default)
     later = later or (_sequence(space, retry) if retry else [])
+    request = {space.attribute: first}
+    if first == default and (text or later or increase or most):
+        request[f"{space.attribute}IsStated"] = "true"  # Only a request that was stated is a limit.
     if not later and not increase and not most:
-        return {space.attribute: first}
+        return request
     ad, steps = _growth(
         space, first, later or ([] if increase else [_sized(space.unit, most)]), increase, most
     )
     exceeded = "REQUIREMENTS (VacateReasonCode==21 || VacateReasonCode == 34) && VacateReasonSubCode == "
     body = _TRANSFORM_SEPARATOR.join([f"{exceeded}{space.exceeded_subcode}", *steps])
-    return {space.attribute: first, f"TransformBody_{space.attribute}": string(body), **ad}
+    return {**request, f"TransformBody_{space.attribute}": string(body), **ad}
 
 
 def _sequence(space: _Space, text: str) -> list[str]:
