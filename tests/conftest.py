@@ -3,7 +3,7 @@ import os
 import pytest
 
 from tests.support.network import network
-from tests.support.pools import personal_pool
+from tests.support.pools import personal_pool, write
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -15,8 +15,9 @@ def _no_real_pool(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def shared_pool():
-    with personal_pool() as running:
+def shared_pool(tmp_path_factory):
+    config = write(tmp_path_factory.mktemp("config") / "config", "ACCEPTANCE_LICENSE_LIMIT = 2\n")
+    with personal_pool("--config", config) as running:
         yield running
 
 

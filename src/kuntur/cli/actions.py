@@ -1,4 +1,4 @@
-"""`kuntur rm`, `hold` and `release`. What they print about each operand is HTCondor's wording."""
+"""`kuntur rm`, `hold`, `release`, `vacate_job`, `suspend` and `continue`, in HTCondor's wording."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -34,6 +34,10 @@ _WORDING: Mapping[Action, _Wording] = {
     ),
     "hold": _Wording("hold", "held", "already held", "has ended, and cannot be held"),
     "release": _Wording("release", "released", "not held to be released", "not held to be released"),
+    "vacate": _Wording("vacate", "vacated", "", "not running to be vacated"),
+    "vacate_fast": _Wording("fast-vacate", "fast-vacated", "", "not running to be fast-vacated"),
+    "suspend": _Wording("suspend", "suspended", "already suspended", "not running to be suspended"),
+    "continue": _Wording("continue", "continued", "already running", "not running to be continued"),
 }
 # What is true of a job once the action has changed it.
 _GOALS: Mapping[Action, str] = {
@@ -50,7 +54,9 @@ class _Target(NamedTuple):
     jobs: str | None
 
 
-def _syntax(command: str, description: str, extra: Sequence[Flag], examples: Sequence[str]) -> Syntax:
+def _syntax(
+    command: str, description: str, extra: Sequence[Flag], examples: Sequence[str], *, reason: bool = True
+) -> Syntax:
     return Syntax(
         command,
         "[CLUSTER | CLUSTER.PROC | USER]...",
@@ -58,7 +64,7 @@ def _syntax(command: str, description: str, extra: Sequence[Flag], examples: Seq
         flags=[
             selecting.CONSTRAINT,
             Flag("al[l]", "", "All of your jobs; for an administrator, everyone's"),
-            Flag("r[eason]", "TEXT", "Record this reason in the job's ad and log"),
+            *[Flag("r[eason]", "TEXT", "Record this reason in the job's ad and log")] * reason,
             *extra,
             selecting.POOL,
             selecting.NAME,
@@ -81,6 +87,20 @@ HOLD = _syntax(
     ["kuntur hold 12.3 -reason 'waiting for new data'"],
 )
 RELEASE = _syntax("release", "Lets held jobs run again.", [], ["kuntur release 12", "kuntur release -all"])
+VACATE = _syntax(
+    "vacate_job",
+    "Moves jobs off their machines. Each gets its kill signal, may save a checkpoint, and runs again.",
+    [Flag("f[ast]", "", "Kill them at once, with no checkpoint")],
+    ["kuntur vacate_job 12.3"],
+)
+SUSPEND = _syntax(
+    "suspend",
+    "Pauses running jobs where they are. They keep their slots.",
+    [],
+    ["kuntur suspend 12"],
+    reason=False,
+)
+CONTINUE = _syntax("continue", "Lets suspended jobs go on.", [], ["kuntur continue 12"], reason=False)
 
 
 def remove(argv: list[str]) -> int:
@@ -94,6 +114,19 @@ def hold(argv: list[str]) -> int:
 
 def release(argv: list[str]) -> int:
     return _act("release", RELEASE, RELEASE.parse(argv))
+
+
+def vacate(argv: list[str]) -> int:
+    arguments = VACATE.parse(argv)
+    return _act("vacate_fast" if arguments.has("fast") else "vacate", VACATE, arguments)
+
+
+def suspend(argv: list[str]) -> int:
+    return _act("suspend", SUSPEND, SUSPEND.parse(argv))
+
+
+def resume(argv: list[str]) -> int:
+    return _act("continue", CONTINUE, CONTINUE.parse(argv))
 
 
 def _act(action: Action, syntax: Syntax, arguments: Arguments) -> int:

@@ -187,13 +187,13 @@ class Syntax(NamedTuple):
         return flag
 
 
-def suggestion(word: str, choices: Iterable[str]) -> str:
+def suggestion(word: str, choices: Iterable[str], cutoff: float = 0.7) -> str:
     """A sentence, with a space before it, that offers the likeliest choices; or nothing."""
     from difflib import get_close_matches  # Only mistakes pay for this import.
 
     choices, word = list(choices), word.lower()
     likely = [choice for choice in choices if choice.startswith(word)][:3]
-    likely = likely or get_close_matches(word, choices, n=1, cutoff=0.7)
+    likely = likely or get_close_matches(word, choices, n=1, cutoff=cutoff)
     return f" Did you mean {' or '.join(likely)}?" if likely else ""
 
 

@@ -6,6 +6,7 @@ from kuntur.cli.records import Record
 from kuntur.cli.tables import Column, Heading
 from kuntur.cli.terminal import date, duration
 from kuntur.protocol.jobs import Status
+from kuntur.units import size
 
 _STATUS_LETTERS = dict(zip(map(int, Status), "IRXCH>S", strict=False))
 _ON_A_MACHINE = (Status.RUNNING, Status.TRANSFERRING_OUTPUT, Status.SUSPENDED)
@@ -89,6 +90,54 @@ def running_columns(now: int) -> list[Column]:
 
 def held_columns(now: int) -> list[Column]:
     return [ID, _OWNER, _date("HELD_SINCE", "EnteredCurrentStatus"), _string("HOLD_REASON", "HoldReason")]
+
+
+def _transferred(job: Record, attribute: str, direction: str) -> str:
+    return size(job.number(attribute) + (job.number("TransferBytesDone") if job.is_true(direction) else 0))
+
+
+def _rate(job: Record) -> str:
+    seconds = job.number("TransferSeconds")
+    return f"{size(job.number('TransferBytesDone') / seconds)}/s" if seconds else ""
+
+
+def _progress(job: Record) -> str:
+    way = (
+        "in"
+        if job.is_true("TransferringInput")
+        else "out"
+        if job.is_true("TransferringOutput")
+        else "checkpoint"
+    )
+    if path := job.string("StuckPath"):
+        return f"transfer={way},stuck on {path}"
+    if job.is_true("TransferQueued"):
+        return f"transfer={way},queued"
+    if total := job.number("TransferBytesTotal"):
+        return f"transfer={way} {min(job.number('TransferBytesDone') / total, 1):.0%} of {size(total)}"
+    return f"transfer={way}"
+
+
+def transfer_columns(now: int) -> list[Column]:
+    moving = "TransferBytesDone TransferringInput TransferringOutput"
+    return [
+        ID,
+        _OWNER,
+        _integer("RUNS", "NumJobStarts"),
+        _STATUS,
+        Column(
+            Heading("   INPUT", right=True),
+            f"BytesRecvd {moving}",
+            lambda job: _transferred(job, "BytesRecvd", "TransferringInput"),
+        ),
+        Column(
+            Heading("  OUTPUT", right=True),
+            f"BytesSent {moving}",
+            lambda job: _transferred(job, "BytesSent", "TransferringOutput"),
+        ),
+        Column(Heading("      RATE", right=True), "TransferBytesDone TransferSeconds", _rate),
+        Column(Heading("MISC"), f"TransferBytesTotal TransferQueued StuckPath {moving}", _progress),
+    ]
 
 
 def idle_columns(now: int) -> list[Column]:

@@ -26,6 +26,7 @@ SYNTAX = Syntax(
         Flag("ho[ld] he[ld]", "", "Show the held jobs, and why they are held"),
         Flag("r[un]", "", "Show the running jobs, and where they run"),
         Flag("idl[e]", "", "Show the idle jobs, and what they ask for"),
+        Flag("io", "", "Show the jobs whose files are moving, and how far they have got"),
         Flag("an[alyze] an[alyse]", "", "Say why jobs are not running"),
         Flag("be[tter-analyze] be[tter-analyse]", "", "The same, with the machines that meet each condition"),
         Flag("tot[als]", "", "Show only the totals"),
@@ -46,7 +47,7 @@ SYNTAX = Syntax(
         "kuntur q -constraint 'RequestMemory > 4096' -nobatch",
     ],
     unsupported="rev[erse-analyze] unmat[chable] da[g] "
-    "io cp[utime] cur[rentrun] cum[ulative-time] gr[id] au[tocluster] fact[ory] jo[bads] u[serlog] "
+    "cp[utime] cur[rentrun] cum[ulative-time] gr[id] au[tocluster] fact[ory] jo[bads] u[serlog] "
     "pr[int-format] ad[dress] sched[d-constraint] hold-c[odes] aaf deb[ug] v[ersion]",
 )
 
@@ -60,6 +61,11 @@ class _Filter(NamedTuple):
 _FILTERS: Mapping[str, _Filter] = {
     "hold": _Filter("JobStatus == 5", job_columns.held_columns, has_totals=True),
     "run": _Filter("JobStatus == 2 || JobStatus == 6 || JobStatus == 7", job_columns.running_columns, False),
+    "io": _Filter(
+        "TransferQueued isnt undefined || TransferringInput is true || TransferringOutput is true",
+        job_columns.transfer_columns,
+        has_totals=True,
+    ),
     "idle": _Filter("JobStatus == 1", job_columns.idle_columns, has_totals=False),
 }
 
