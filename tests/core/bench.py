@@ -1,6 +1,6 @@
 """The scheduler's core on a bench: a real store, a clock that the test moves, and workers that only talk."""
 
-from msgspec import json
+from msgspec import json, msgpack
 
 from kuntur.core import actions, admission, leases, scheduler
 from kuntur.core.clock import Now
@@ -8,7 +8,7 @@ from kuntur.core.selection import Selector, first_of, project, walk
 from kuntur.core.state import Caller, Settings
 from kuntur.protocol import link
 from kuntur.protocol.api import Act, Acted, JobId, Reserve, Selection, Submit
-from kuntur.protocol.joblog import Exit
+from kuntur.protocol.joblog import Entry, Exit
 from kuntur.protocol.jobs import ClusterSpec, Column, JobBlock
 from kuntur.protocol.resources import Resources
 from kuntur.store.sqlite import Store, statements_for
@@ -33,16 +33,22 @@ class Bench:
         self.store.migrate()
         self.now = Now(1_800_000_000.0, 100.0)
         self.serial = 0
+        self.settings = SETTINGS
+        self.effects = []
+        self.events = []
         self.restart()
 
     def restart(self):
-        self.state = scheduler.start(SETTINGS, self.store.load(), self.now)
+        self.state = scheduler.start(self.settings, self.store.load(), self.now)
         self.started = []
 
     def drain(self):
         known = self.state.counters.run
-        if changes := scheduler.drain(self.state, self.now).changes:
-            self.store.commit(statements_for(changes))
+        batch = scheduler.drain(self.state, self.now)
+        self.effects += batch.effects
+        if batch.changes:
+            self.store.commit(statements_for(batch.changes))
+            self.events += [msgpack.decode(row.entry, type=Entry).event for row in batch.changes.outbox]
         self.started += [f"{run.cluster}.{run.proc}" for run in self.state.runs.values() if run.id > known]
 
     def _next(self):
@@ -75,11 +81,11 @@ class Bench:
     def found(self, selection):
         return walk(self.state.queue, Selector(selection, self.now.wall))
 
-    def act(self, action, selection, user="root"):
+    def act(self, action, selection, user="root", **details):
         tally, caller = Acted(), Caller(user, is_admin=user == "root")
         for job, ranges in self.found(selection):
             if ranges:
-                actions.act(self.state, caller, Act(action, selection), job, ranges, tally)
+                actions.act(self.state, caller, Act(action, selection, **details), job, ranges, tally)
         self.drain()
         return tally
 

@@ -1,8 +1,11 @@
 """Applies the periodic policies: at once to a job that changes, and every second where time matters."""
 
+from typing import NamedTuple
+
 from kuntur.core import actions, policy
+from kuntur.core.job import Job
 from kuntur.core.policy import Deed, Verdict
-from kuntur.core.state import Jobs, State
+from kuntur.core.state import State
 from kuntur.protocol.jobs import Status
 from kuntur.protocol.records import Span
 
@@ -35,44 +38,50 @@ def _applies(keys: set[str], status: Status, has_system_rules: bool) -> bool:
 
 
 def run_slice(state: State) -> None:
+    """Each turn judges one stretch of jobs, so a huge sweep cannot keep other jobs' policies waiting."""
     watch, looked_at = state.watch, 0
     while looked_at < JOBS_PER_SLICE and has_work(state):
-        is_timed = not watch.changed
-        line = watch.timed if is_timed else watch.changed
+        line = watch.changed or watch.timed
         jobs = next(iter(line))
-        cost = _take_turn(state, jobs, *line.pop(jobs), is_timed=is_timed)
-        looked_at += cost
-        if is_timed:
-            watch.jobs_left -= cost
-            watch.turns_left -= watch.timed.get(jobs, (None, jobs[1]))[1] == jobs[1]
+        (cluster, first, stop), (status, start) = jobs, line.pop(jobs)
+        turn = _take_turn(state, cluster, start, stop, status)
+        looked_at += turn.cost
+        if turn.job is None and start == first:
+            first = turn.end  # Jobs leave a span from its front. No later round need walk over them.
+        if turn.end < stop:
+            line[cluster, first, stop] = (status, turn.end)
+        if line is watch.timed:
+            watch.jobs_left -= turn.cost
+            watch.turns_left -= turn.end == stop
+            if turn.end == stop and first < stop:
+                line[cluster, first, stop] = (status, first)
+        elif turn.job and policy.depends_on_time(turn.job, state.settings.policy):
+            watch.timed.setdefault((cluster, first, stop), (status, first))
 
 
-def _take_turn(state: State, jobs: Jobs, status: Status, start: int, *, is_timed: bool) -> int:
-    """Judges one stretch, and puts the rest at the back of the line. Returns how many jobs it looked at."""
-    (cluster, first, stop), queue, rules = jobs, state.queue, state.settings.policy
-    line = state.watch.timed if is_timed else state.watch.changed
-    span = next(queue.within(cluster, start, stop), None)
-    if span is None:
-        if is_timed and start > first:
-            line[jobs] = (status, first)
-        return 1
-    begin, end, cost = max(start, span.start), min(stop, span.stop), 1
-    is_current = span.status is status and not span.latent
-    if is_current:
-        job = queue.job(span)
-        verdict, end = job.stretch(begin, end, lambda job: policy.periodic(job, rules, state.now.wall))
-        cost = end - begin if job.varied else 1
-        if verdict:
-            _carry_out(state, queue.isolate(cluster, begin, end), verdict)
-            is_current = False
-        elif not is_timed and policy.depends_on_time(job, rules):
-            state.watch.timed[cluster, begin, end] = (status, begin)
-    if not is_current and start == first:
-        # Jobs leave a span from its front, so this keeps a round from walking over those that have.
-        jobs = (cluster, end, stop)
-    if end < stop or (is_timed and jobs[1] < stop):
-        line[jobs] = (status, end if end < stop else jobs[1])
-    return cost
+class _Turn(NamedTuple):
+    """`job` stands for the jobs before `end`, if they still have the status."""
+
+    end: int
+    cost: int = 1
+    job: Job | None = None
+
+
+def _take_turn(state: State, cluster: int, start: int, stop: int, status: Status) -> _Turn:
+    queue, rules = state.queue, state.settings.policy
+    if (span := next(queue.within(cluster, start, stop), None)) is None:
+        return _Turn(stop)
+    start, stop = max(start, span.start), min(stop, span.stop)
+    if span.status is not status or span.latent:
+        return _Turn(stop)
+    job = queue.job(span)
+    verdict, end = job.stretch(start, stop, lambda job: policy.periodic(job, rules, state.now.wall))
+    cost = end - start if job.varied else 1
+    if verdict:
+        span = queue.isolate(cluster, start, end)
+        _carry_out(state, span, verdict)
+    has_left = verdict is not None and (span.status is not status or verdict.deed is Deed.LET_GO)
+    return _Turn(end, cost, None if has_left else job)
 
 
 def _carry_out(state: State, span: Span, verdict: Verdict) -> None:

@@ -133,7 +133,9 @@ def depends_on_time(job: Job, rules: PolicyRules) -> bool:
     reached = job.closure([*keys, "leavejobinqueue"] if span.status is Status.COMPLETED else keys)
     if (_WALL_CLOCK in reached and span.status in ON_A_MACHINE) or "stucksince" in reached:
         return True
-    return any(map(job.varies, reached.keys() - KEPT_KEYS)) or any(
+    if span.count > 1 and any(map(job.varies, reached.keys() - KEPT_KEYS)):
+        return True  # Another job's text may read the time though this one's does not.
+    return any(
         references(parse(text)).volatile
         for text in (*texts, *reached.values())
         if not PLAIN_LITERAL.fullmatch(text)
