@@ -3,6 +3,8 @@
 import os
 import random
 import socket
+import sys
+from unittest import mock
 
 import psutil
 from msgspec import msgpack
@@ -17,21 +19,28 @@ from tests.support.pools import DEADLINE, processes_with
 REPORTS = msgpack.Decoder(KeeperReport)
 
 
+def without_cgroups(module, *arguments):
+    program = f"from {module} import Cgroups, main; Cgroups.find = lambda key: None; main()"
+    return [sys.executable, "-P", "-c", program, *arguments]
+
+
 class Keeper:
-    def __init__(self, folder):
+    def __init__(self, folder, has_cgroups=True):
         self.folder = folder
         self.key = random.SystemRandom().getrandbits(processes.WORKER_BITS)
         ours, theirs = socket.socketpair()
         ours.settimeout(DEADLINE)
-        self.process = children.start("kuntur.worker.keeper.main", [theirs], str(self.key))
+        command = children.command if has_cgroups else without_cgroups
+        with mock.patch.object(children, "command", command):
+            self.process = children.start("kuntur.worker.keeper.main", [theirs], str(self.key))
         self.wire = Wire(ours)
         self.reports = []
 
-    def launch(self, run, command="", lease=600, **changes):
+    def launch(self, run, command="", lease=600, limit=0, **changes):
         folder, arguments = os.fsencode(self.folder), [b"/bin/sh", b"-c", command.encode()]
         out = b"%s/out%d" % (folder, run)
         program = Program(b"/bin/sh", arguments, {b"PATH": b"/usr/bin:/bin"}, folder, b"/dev/null", out, out)
-        self.wire.send(Launch(run, processes.boot_time() + lease, replace(program, **changes)))
+        self.wire.send(Launch(run, processes.boot_time() + lease, replace(program, **changes), limit))
 
     def seen(self, kind, run):
         return next((each for each in self.reports if isinstance(each, kind) and each.run == run), None)
@@ -46,10 +55,16 @@ class Keeper:
         return self.wait(Gone, run)
 
     def measure(self):
+        return self._ask().usages
+
+    def stalls(self):
+        return {stall.run: stall for stall in self._ask().stalls}
+
+    def _ask(self):
         self.wire.send(Extend({}))
         while not isinstance(report := self.wire.receive(REPORTS), Measured):
             self.reports.append(report)
-        return report.usages
+        return report
 
     def real(self):
         """As root, the process that we started only waits for the one that does the work."""

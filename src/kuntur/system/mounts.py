@@ -4,6 +4,20 @@ import os
 import re
 from typing import NamedTuple
 
+_REMOTE_KINDS = (
+    b"nfs",
+    b"fuse",
+    b"cifs",
+    b"smb",
+    b"ceph",
+    b"lustre",
+    b"gpfs",
+    b"beegfs",
+    b"afs",
+    b"9p",
+    b"autofs",
+)
+
 
 class Mount(NamedTuple):
     """`root` is the folder of the file system that shows at `point`."""
@@ -35,6 +49,11 @@ def parse_mounts(mountinfo: bytes) -> list[Mount]:
 
 def parse_mount_points(mountinfo: bytes) -> frozenset[bytes]:
     return frozenset(_unescaped(line.split(b" ")[4]) for line in mountinfo.split(b"\n") if line)
+
+
+def parse_remote_points(mountinfo: bytes) -> frozenset[bytes]:
+    """The mounts that depend on a server."""
+    return frozenset(mount.point for mount in parse_mounts(mountinfo) if mount.kind.startswith(_REMOTE_KINDS))
 
 
 def mount_of(path: bytes, mount_points: frozenset[bytes]) -> bytes:

@@ -11,12 +11,14 @@ from kuntur.protocol.keeper import Extend, KeeperOrder, KeeperReport
 from kuntur.protocol.link import HEARTBEAT_SECONDS
 from kuntur.system import children
 from kuntur.system.async_wire import AsyncWire
-from kuntur.worker.keeper.processes import boot_time, kill_tagged
+from kuntur.worker.keeper.cgroups import remove_leftovers
+from kuntur.worker.keeper.processes import boot_time, is_doomed, kill_tagged
 
 # Counted in questions, not seconds, so that a worker that was itself stopped does not blame its keeper.
 # A machine that is swapping may starve the keeper, and long jobs must not die of that while leases allow.
 UNANSWERED_LEAST, UNANSWERED_MOST = 15, 150
 SWEEP_SECONDS = 0.05
+STUCK_SECONDS = 3.0
 RESTART_SECONDS = 0.5
 
 log = logging.getLogger(__name__)
@@ -28,13 +30,20 @@ def unanswered_allowed(order: Extend, now: float) -> float:
 
 
 async def sweep(worker_key: int) -> None:
-    """Returns when no process of any of this worker's runs is left."""
-    rounds = 0
+    """Returns when no process of any of this worker's runs can execute anything more.
+
+    To wait for those that are stuck in a file system would let one mount keep the machine out of the pool.
+    """
+    rounds, patience_ends = 0, boot_time() + STUCK_SECONDS
     while found := kill_tagged(worker_key):
+        if boot_time() > patience_ends and all(map(is_doomed, found)):
+            log.warning("%d killed processes cannot die yet. Is a file system hanging?", len(found))
+            break
         rounds += 1
         if rounds % 200 == 0:
-            log.warning("%d processes of earlier runs will not die. Is a file system hanging?", found)
+            log.warning("%d processes of earlier runs cannot be killed. Waiting for them.", len(found))
         await asyncio.sleep(SWEEP_SECONDS)
+    remove_leftovers(worker_key)
 
 
 class Custody:
@@ -63,8 +72,10 @@ class Custody:
                 self._wire = None
                 keeper.kill()
                 kill_tagged(self._worker_key)
+                remove_leftovers(self._worker_key)
             log.warning("The keeper is gone. Ending its jobs and starting another.")
-            while keeper.poll() is None:
+            patience_ends = boot_time() + STUCK_SECONDS
+            while keeper.poll() is None and boot_time() < patience_ends:
                 await asyncio.sleep(SWEEP_SECONDS)
             await sweep(self._worker_key)
             await asyncio.sleep(RESTART_SECONDS)

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from kuntur.system.waits import read_proc
 from kuntur.worker.keeper import processes
 
 CONSOLE_DEVICES = ("mouse", "console")
@@ -188,6 +189,6 @@ def _unread_seconds(path: str) -> float:
 
 
 def _busy_seconds() -> float:
-    ticks = [int(word) for word in processes.read_proc("stat").split(maxsplit=8)[1:8]] or [0] * 7
+    ticks = [int(word) for word in read_proc("stat").split(maxsplit=8)[1:8]] or [0] * 7
     user, nice, system, _idle, _waiting, interrupts, soft_interrupts = ticks
     return (user + nice + system + interrupts + soft_interrupts) / processes.TICKS_PER_SECOND

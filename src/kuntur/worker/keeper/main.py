@@ -7,27 +7,30 @@ import socket
 import sys
 import threading
 import traceback
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 from msgspec import msgpack
 
-from kuntur.protocol.keeper import Extend, KeeperOrder, Launch, Measured, Pause, Resume, Terminate
+from kuntur.protocol.keeper import Extend, KeeperOrder, Launch, Pause, Resume, Terminate
 from kuntur.system.wire import pack, unpack
+from kuntur.worker.keeper.cgroups import Cgroups
 from kuntur.worker.keeper.containment import contain
 from kuntur.worker.keeper.launcher import Launcher
 from kuntur.worker.keeper.trees import Trees
 
 # Short, because a poll's timeout stands still while the machine sleeps and the leases do not.
-IDLE_MILLISECONDS = 250
-BUSY_MILLISECONDS = 10
+IDLE_SECONDS = 0.25
+BUSY_SECONDS = 0.01
 
 
 class Keeper:
-    def __init__(self, worker: socket.socket, worker_key: int, launcher: Launcher) -> None:
+    def __init__(
+        self, worker: socket.socket, worker_key: int, launcher: Launcher, cgroups: Cgroups | None
+    ) -> None:
         self._worker = worker
         self._orders: msgpack.Decoder[KeeperOrder] = msgpack.Decoder(KeeperOrder)
         self._incoming, self._outgoing = bytearray(), bytearray()
-        self._trees = Trees(worker_key, launcher, lambda report: pack(report, self._outgoing))
+        self._trees = Trees(worker_key, launcher, cgroups, lambda report: pack(report, self._outgoing))
 
     def run(self) -> None:
         signals, wake_up = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -37,15 +40,15 @@ class Keeper:
         poller.register(self._worker, select.POLLIN)
         has_worker = True
         while has_worker or self._trees:
-            is_busy = self._trees.are_changing or self._outgoing
-            ready = dict(poller.poll(BUSY_MILLISECONDS if is_busy else IDLE_MILLISECONDS))
+            patience = 0.0 if self._outgoing else self._trees.patience()
+            ready = dict(poller.poll(1000 * min(max(patience, BUSY_SECONDS), IDLE_SECONDS)))
             if signals in ready:
                 os.read(signals, 4096)
             self._trees.advance()
             if self._worker.fileno() in ready and not (has_worker := self._take_orders()):
                 poller.unregister(self._worker)
                 self._trees.kill_all()
-            self._trees.enforce_deadlines()
+            self._trees.enforce_limits()
             self._flush()
 
     def _take_orders(self) -> bool:
@@ -58,7 +61,7 @@ class Keeper:
                 self._trees.launch(order)
             elif isinstance(order, Extend):
                 self._trees.extend(order.deadlines)
-                pack(Measured(self._trees.sample()), self._outgoing)
+                pack(self._trees.measure(), self._outgoing)
             elif isinstance(order, Terminate):
                 self._trees.terminate(order)
             elif isinstance(order, Pause):
@@ -98,8 +101,11 @@ def main() -> None:
     for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: None)
     threading.excepthook = _die
+    worker_key = int(sys.argv[2])
+    cgroups = Cgroups.find(worker_key)
     mounts = contain(worker.fileno())
-    Keeper(worker, int(sys.argv[2]), Launcher(worker.fileno(), mounts)).run()
+    with cgroups or nullcontext():
+        Keeper(worker, worker_key, Launcher(worker.fileno(), mounts), cgroups).run()
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import os
 import signal
 
+from kuntur.system import waits
 from kuntur.worker.keeper import processes
 from kuntur.worker.keeper.processes import Process
 
@@ -69,10 +70,6 @@ class Standstill:
 def _stands_still(process: Process) -> bool:
     # The caller of vfork cannot stop before its child has gone on, and cannot do anything else either.
     return all(
-        state in b"TtZX" or (state == b"D" and _waits_in_vfork(process.pid, thread))
-        for thread, state in processes.thread_states(process).items()
+        waits.state(thread) in b"TtZX" or waits.is_in_vfork(thread)
+        for thread in processes.threads_of(process)
     )
-
-
-def _waits_in_vfork(pid: int, thread: int) -> bool:
-    return processes.read_proc(f"{pid}/task/{thread}/wchan").endswith((b"clone", b"do_fork", b"vfork_done"))

@@ -6,17 +6,26 @@ too, so a worker that has restarted finds its old processes with no record of th
 """
 
 import os
+import re
 import resource
 import signal
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
+
+from kuntur.system import waits
+from kuntur.system.waits import read_proc
 
 RLIMIT_LOCKS = 10
 RUN_BITS = 32
 WORKER_BITS = 30
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 PAGE_KIB = os.sysconf("SC_PAGE_SIZE") // 1024
+PF_EXITING = 4
+
+_SIZE = re.compile(rb"^(\w+):\s+(\d+) kB", re.MULTILINE)
+_LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
 
 
 def boot_time() -> float:
@@ -37,7 +46,7 @@ class Process(NamedTuple):
     started: int
     user_seconds: float
     system_seconds: float
-    resident_kib: int
+    is_exiting: bool
 
     @property
     def is_dead(self) -> bool:
@@ -75,16 +84,9 @@ def is_job(pid: int) -> bool:
     return (tag_of(pid) or 0) >> (WORKER_BITS + RUN_BITS) == 1
 
 
-def read_proc(name: str) -> bytes:
-    """The start of a file in /proc, or nothing if its process is gone or is not ours to look at."""
-    try:
-        descriptor = os.open(f"/proc/{name}", os.O_RDONLY)
-        try:
-            return os.read(descriptor, 4096)
-        finally:
-            os.close(descriptor)
-    except OSError:
-        return b""
+def numbers(name: str) -> dict[bytes, int]:
+    """From a file in /proc with lines such as `RssAnon: 12 kB`."""
+    return {key: int(value) for key, value in _SIZE.findall(read_proc(name))}
 
 
 def _stat(name: str) -> list[bytes]:
@@ -106,7 +108,7 @@ def look_up(pid: int) -> Process | None:
         started=int(fields[19]),
         user_seconds=user + their_user,
         system_seconds=system + their_system,
-        resident_kib=int(fields[21]) * PAGE_KIB,
+        is_exiting=bool(int(fields[6]) & PF_EXITING),
     )
 
 
@@ -114,18 +116,54 @@ def everything() -> list[Process]:
     return [found for name in os.listdir("/proc") if name.isdigit() and (found := look_up(int(name)))]
 
 
-def thread_states(process: Process) -> dict[int, bytes]:
+def threads_of(process: Process) -> list[int]:
     if process.threads <= 1:
-        return {process.pid: process.state}
+        return [process.pid]
     try:
-        names = os.listdir(f"/proc/{process.pid}/task")
+        return [int(name) for name in os.listdir(f"/proc/{process.pid}/task")]
     except OSError:
-        return {}
-    return {int(name): fields[0] for name in names if (fields := _stat(f"{process.pid}/task/{name}"))}
+        return []
+
+
+def living_thread(process: Process) -> int:
+    """A first thread that has exited shows no memory."""
+    return (threads_of(process) or [process.pid])[-1] if process.state == b"Z" else process.pid
+
+
+def is_doomed(process: Process) -> bool:
+    """Whether it can execute nothing more: it is asleep in the kernel, and will die when it wakes."""
+    # The mask of the whole process keeps SIGKILL even after its threads have taken it and begun to exit.
+    is_killed = int(waits.status_field(process.pid, b"ShdPnd") or b"0", 16) >> (signal.SIGKILL - 1) & 1
+    is_leaving = is_killed or (process.is_exiting and process.threads <= 1)
+    return bool(is_leaving) and all(waits.state(thread) != b"R" for thread in threads_of(process))
+
+
+def _children(pid: int, thread: int) -> list[int]:
+    with suppress(OSError), open(f"/proc/{pid}/task/{thread}/children", "rb", buffering=0) as file:
+        return [int(child) for child in file.readall().split()]
+    return []
+
+
+def descend(roots: list[int]) -> list[Process]:
+    """Far cheaper than a Family, but may miss a process whose siblings are exiting."""
+    if not _LISTS_CHILDREN:
+        return Family().trees(roots)
+    members = [found for root in roots if (found := look_up(root))]
+    for member in members:
+        pids = {pid for thread in threads_of(member) for pid in _children(member.pid, thread)}
+        members += filter(None, map(look_up, pids))
+    return members
+
+
+def all_children() -> list[int]:
+    me = look_up(os.getpid())
+    if me is None or not _LISTS_CHILDREN:
+        return own_children()
+    return [pid for thread in threads_of(me) for pid in _children(me.pid, thread)]
 
 
 def has_child(tag: int) -> bool:
-    return any(process.parent == os.getpid() and tag_of(process.pid) == tag for process in everything())
+    return any(tag_of(pid) == tag for pid in all_children())
 
 
 def own_children() -> list[int]:
@@ -147,8 +185,9 @@ class Family:
         for process in self.processes.values():
             self._children.setdefault(process.parent, []).append(process)
 
-    def tree(self, root: int) -> list[Process]:
-        members = [self.processes[root]] if root in self.processes else []
+    def trees(self, roots: Iterable[int]) -> list[Process]:
+        """Parents come before their children."""
+        members = [self.processes[root] for root in roots if root in self.processes]
         for member in members:
             members += self._children.get(member.pid, ())
         return members
@@ -159,16 +198,16 @@ def kill(pid: int, number: int = signal.SIGKILL) -> None:
         os.kill(pid, number)
 
 
-def kill_tagged(worker: int, runs: set[int] | None = None) -> int:
-    """Kills these runs of a worker, or all of them, from outside. Returns how many processes it found."""
+def kill_tagged(worker: int, runs: set[int] | None = None) -> list[Process]:
+    """Kills these runs of a worker, or all of them, from outside. Returns the processes that it found."""
     ours = tag_for(worker, 0) >> RUN_BITS
     wanted = None if runs is None else {tag_for(worker, run) for run in runs}
     family = Family()
-    doomed: set[int] = set()
+    found: dict[int, Process] = {}
     for pid in family.processes:
         tag = 0 if pid == os.getpid() else tag_of(pid) or 0
-        if pid not in doomed and tag >> RUN_BITS == ours and (wanted is None or tag in wanted):
-            doomed |= {member.pid for member in family.tree(pid) if not member.is_dead}
-    for pid in doomed:
+        if pid not in found and tag >> RUN_BITS == ours and (wanted is None or tag in wanted):
+            found |= {member.pid: member for member in family.trees([pid]) if not member.is_dead}
+    for pid in found:
         kill(pid)
-    return len(doomed)
+    return list(found.values())

@@ -10,18 +10,23 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from kuntur.protocol.joblog import Exit
-from kuntur.protocol.keeper import Gone, KeeperReport, Launch, Launched, Pause, Paused, Resume, Terminate
-from kuntur.protocol.link import Usage
+from kuntur.protocol.keeper import KeeperReport, Launch, Launched, Measured, Pause, Paused, Resume, Terminate
+from kuntur.protocol.link import STALLS_MAX
 from kuntur.worker.keeper import processes
 from kuntur.worker.keeper.careful_spawn import read_complaint
+from kuntur.worker.keeper.cgroups import Cgroups
 from kuntur.worker.keeper.launcher import Launcher, Start
+from kuntur.worker.keeper.memory import Memory
 from kuntur.worker.keeper.pausing import Standstill
 from kuntur.worker.keeper.processes import Family, Process, boot_time
+from kuntur.worker.keeper.tree import Tree
 
 # A program that ends sooner than this is reported once, as gone, and is never sampled.
 SETTLE_SECONDS = 0.02
-DEADLINE_CHECK_SECONDS = 0.1
-SAMPLE_SECONDS = 1.0
+CHECK_SECONDS = 0.1
+MEASURE_SECONDS = 1.0
+# How often processes that do not die are looked for and killed again.
+STUBBORN_SECONDS = 1.0
 # How long a job that is asked to stop before it has started may take to start and hear it.
 UNSTARTED_GRACE_SECONDS = 2.0
 # A process that has shed its tag could be any run's. One that cannot be killed must not block them all.
@@ -34,25 +39,17 @@ class Death(NamedTuple):
     used: resource.struct_rusage
 
 
-class Tree:
-    """`ended` is when its first process did. `request` is a request to stop that it has yet to hear."""
-
-    def __init__(self, run: int, start: Start) -> None:
-        self.run = run
-        self.start = start
-        self.grace_ends = math.inf
-        self.request: Terminate | None = None
-        self.announced = self.interrupted = self.killed = self.left_others = False
-        self.exit: Exit | None = None
-        self.ended: float | None = None
-        self.user_seconds = self.system_seconds = 0.0
-        self.resident_kib = 0
-
-
 class Trees:
-    def __init__(self, worker_key: int, launcher: Launcher, report: Callable[[KeeperReport], None]) -> None:
+    def __init__(
+        self,
+        worker_key: int,
+        launcher: Launcher,
+        cgroups: Cgroups | None,
+        report: Callable[[KeeperReport], None],
+    ) -> None:
         self._worker_key = worker_key
         self._launcher = launcher
+        self._cgroups = cgroups
         self._report = report
         self._by_tag: dict[int, Tree] = {}
         self._by_pid: dict[int, Tree] = {}
@@ -61,22 +58,26 @@ class Trees:
         self._paused: dict[Tree, Standstill] = {}
         self._strays: dict[int, float] = {}
         self._unclaimed: dict[int, Death] = {}
-        self._next_deadline_check = self._next_sample = 0.0
+        self._leftovers: set[int] = set()
+        self._stubborn: set[int] = set()
+        self._next_check = self._next_measure = self._next_purge = self._next_hunt = 0.0
 
     def __len__(self) -> int:
         return len(self._by_tag)
 
-    @property
-    def are_changing(self) -> bool:
-        """Whether something is under way whose end will not wake us."""
-        return bool(self._starting or self._ending or self._pauses_due(boot_time()))
+    def patience(self) -> float:
+        """For how long nothing needs to be done that would not wake us."""
+        now = boot_time()
+        if any(tree.is_changing(now) for tree in (*self._starting, *self._ending)) or self._pauses_due(now):
+            return 0.0
+        return max(self._next_check - now, 0.0) if self._by_tag else math.inf
 
     def _tree_of(self, run: int) -> Tree | None:
         return self._by_tag.get(processes.tag_for(self._worker_key, run))
 
     def launch(self, order: Launch) -> None:
         start = Start(order.program, processes.tag_for(self._worker_key, order.run), order.deadline)
-        tree = self._by_tag[start.tag] = Tree(order.run, start)
+        tree = self._by_tag[start.tag] = Tree(order.run, start, Memory(order.memory_limit_mib, self._cgroups))
         self._starting[tree] = None
         self._launcher.start(start)
 
@@ -86,9 +87,9 @@ class Trees:
                 tree.start.deadline = max(tree.start.deadline, deadline)
 
     def terminate(self, order: Terminate) -> None:
-        if (tree := self._tree_of(order.run)) is None or tree.ended is not None:
+        if (tree := self._tree_of(order.run)) is None:
             return
-        if order.grace <= 0:
+        if order.grace <= 0 or tree.ended is not None:
             self._kill(tree)
         elif not tree.announced or tree.start.pid is None:
             tree.request, tree.grace_ends = order, boot_time() + UNSTARTED_GRACE_SECONDS
@@ -112,7 +113,7 @@ class Trees:
     def _release(self, tree: Tree) -> None:
         if standstill := self._paused.pop(tree, None):
             family = Family()
-            standstill.release(_members(self._roots(family).get(tree, []), family), family)
+            standstill.release(family.trees(self._roots().get(tree, [])), family)
 
     def _pauses_due(self, now: float) -> list[Tree]:
         return [tree for tree, each in self._paused.items() if tree.announced and now >= each.next_round]
@@ -121,19 +122,19 @@ class Trees:
         if not (due := self._pauses_due(now)):
             return
         family = Family()
-        roots = self._roots(family)
+        roots = self._roots()
         for tree in due:
             # An orphan that is new or dead may have left a successor that we have not seen.
             found = [family.processes.get(root) for root in roots[tree]]
             is_complete = all(process and not process.is_dead for process in found)
-            for reason in self._paused[tree].tighten(_members(roots[tree], family), is_complete, now):
+            for reason in self._paused[tree].tighten(family.trees(roots[tree]), is_complete, now):
                 self._report(Paused(tree.run, reason))
 
-    def _roots(self, family: Family) -> dict[Tree, list[int]]:
+    def _roots(self) -> dict[Tree, list[int]]:
         """Each run's first process and orphans. One that has shed its tag may be known by its session."""
         roots = {tree: [pid] for pid, tree in self._by_pid.items()}
         for pid, tree in self._orphans().items():
-            if tree is None and (orphan := family.processes.get(pid)):
+            if tree is None and (orphan := processes.look_up(pid)):
                 tree = self._by_pid.get(orphan.session)
             if tree:
                 roots.setdefault(tree, []).append(pid)
@@ -144,6 +145,7 @@ class Trees:
             self._kill(tree)
 
     def _kill(self, tree: Tree) -> None:
+        tree.condemned = min(tree.condemned, boot_time())
         if tree.ended is None:
             tree.interrupted = tree.killed = True
             tree.start.deadline = 0.0
@@ -164,17 +166,21 @@ class Trees:
         if self._ending:
             self._finish_ending_trees(now)
 
-    def enforce_deadlines(self) -> None:
+    def enforce_limits(self) -> None:
         now = boot_time()
-        if now < self._next_deadline_check:
+        if now < self._next_check:
             return
-        self._next_deadline_check = now + DEADLINE_CHECK_SECONDS
+        self._next_check = now + CHECK_SECONDS
         # Either the pid is not known yet, or the first process is stuck in the kernel and the rest live on.
-        if stubborn := {tree.run for tree in self._by_tag.values() if tree.killed and tree.ended is None}:
+        stubborn = {tree.run for tree in self._by_tag.values() if tree.killed and tree.ended is None}
+        if stubborn and (stubborn != self._stubborn or now >= self._next_hunt):
+            self._next_hunt = now + STUBBORN_SECONDS
             processes.kill_tagged(self._worker_key, stubborn)
+        self._stubborn = stubborn
         for tree in self._by_tag.values():
             if now >= min(tree.start.deadline, tree.grace_ends):
                 self._kill(tree)
+        self._sample_those_due(now)
 
     def _collect_starts(self) -> None:
         while self._launcher.finished:
@@ -185,7 +191,7 @@ class Trees:
                 del self._starting[tree]
                 self._end(tree)
             elif (death := self._unclaimed.pop(start.pid, None)) and death.at >= (start.began or 0):
-                _charge(tree, death.used)
+                tree.charge(death.used, death.at)
                 self._note_survivors(tree)
                 self._exit(tree, death.status)
             else:
@@ -206,7 +212,7 @@ class Trees:
         del self._starting[tree]
         # To kill a start that hangs makes it look as if it had succeeded.
         if start.failure is None and not tree.killed:
-            tree.announced = True
+            tree.announced, tree.watch.stall = True, None
             self._report(Launched(tree.run, start.began))
             if tree.request:
                 self.terminate(tree.request)
@@ -226,7 +232,7 @@ class Trees:
             with suppress(ChildProcessError):
                 _, status, used = os.wait4(dead, 0)
                 if tree:
-                    _charge(tree, used)
+                    tree.charge(used, boot_time())
                 else:
                     # A quick first process that has shed its tag, if its thread has yet to tell us.
                     self._unclaimed[dead] = Death(boot_time(), status, used)
@@ -254,10 +260,11 @@ class Trees:
 
     def _finish_ending_trees(self, now: float) -> None:
         left = {pid: tree for pid, tree in self._orphans().items() if tree is None or tree.ended is not None}
-        if left:
-            family = Family()
-            for pid in {member.pid for orphan in left for member in family.tree(orphan)}:
-                processes.kill(pid)
+        if left and (left.keys() != self._leftovers or now >= self._next_purge):
+            self._next_purge = now + STUBBORN_SECONDS
+            for member in Family().trees(left):
+                processes.kill(member.pid)
+        self._leftovers = set(left)
         self._strays = {pid: self._strays.get(pid, now) for pid, tree in left.items() if tree is None}
         if any(now < seen + STRAY_PATIENCE_SECONDS for seen in self._strays.values()):
             return
@@ -266,43 +273,40 @@ class Trees:
         ]:
             self._ending.remove(tree)
             del self._by_tag[tree.start.tag]
-            usage = Usage(tree.user_seconds, tree.system_seconds, tree.resident_kib)
-            hold, machine_at_fault = tree.start.failure or (None, False)
-            self._report(
-                Gone(
-                    tree.run,
-                    tree.ended or now,
-                    usage,
-                    tree.interrupted,
-                    tree.exit,
-                    hold,
-                    left_others=tree.left_others,
-                    machine_at_fault=machine_at_fault,
-                )
-            )
+            self._report(tree.finish(now))
 
-    def sample(self) -> dict[int, Usage]:
-        members: dict[Tree, list[processes.Process]] = {
-            tree: [] for tree in self._by_pid.values() if tree.announced
-        }
-        if not members or boot_time() < self._next_sample:
-            return {}
-        self._next_sample = boot_time() + SAMPLE_SECONDS
-        family = Family()
-        for root, owner in (*self._by_pid.items(), *self._orphans().items()):
-            if owner in members:
-                members[owner] += family.tree(root)
-        usages = {}
-        for tree, alive in members.items():
-            tree.resident_kib = max(tree.resident_kib, sum(process.resident_kib for process in alive))
-            user = tree.user_seconds + sum(process.user_seconds for process in alive)
-            system = tree.system_seconds + sum(process.system_seconds for process in alive)
-            usages[tree.run] = Usage(user, system, tree.resident_kib)
-        return usages
+    def measure(self) -> Measured:
+        now, usages = boot_time(), {}
+        if now >= self._next_measure and (
+            running := [tree for tree in self._by_pid.values() if tree.is_running]
+        ):
+            self._next_measure = now + MEASURE_SECONDS
+            for tree, members in self._sample(running, now).items():
+                usages[tree.run] = tree.usage(members)
+                tree.look_for_stall(members, now)
+        stalls = [tree.watch.stall for tree in self._by_tag.values() if tree.watch.stall]
+        return Measured(usages, stalls[:STALLS_MAX])
 
+    def _sample_those_due(self, now: float) -> None:
+        due = [tree for tree in self._by_tag.values() if now >= tree.next_sample()]
+        for tree, members in self._sample(due, now).items():
+            if not tree.is_running:
+                tree.look_for_stall(members, now)
 
-def _members(roots: list[int], family: Family) -> list[Process]:
-    return [member for root in roots for member in family.tree(root)]
+    def _sample(self, trees: list[Tree], now: float) -> dict[Tree, list[Process]]:
+        roots = self._roots() if trees else {}
+        if any(not tree.start.finished.is_set() for tree in trees):
+            for pid in processes.all_children():
+                if (
+                    tree := self._by_tag.get(processes.tag_of(pid) or 0)
+                ) and not tree.start.finished.is_set():
+                    roots[tree] = [pid]
+        found = {tree: processes.descend(roots.get(tree, [])) for tree in trees}
+        for tree, members in found.items():
+            tree.sample(members, now)
+            if tree.memory.is_over:
+                self._kill(tree)
+        return found
 
 
 def _next_dead_child() -> int | None:
@@ -318,11 +322,3 @@ def _is_readable(pipe: int) -> bool:
     poller = select.poll()
     poller.register(pipe, select.POLLIN)
     return bool(poller.poll(0))
-
-
-def _charge(tree: Tree, used: resource.struct_rusage) -> None:
-    tree.user_seconds += used.ru_utime
-    tree.system_seconds += used.ru_stime
-    # A first process starts out with our memory, so a peak no higher than ours says nothing of the job.
-    if used.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
-        tree.resident_kib = max(tree.resident_kib, used.ru_maxrss)
