@@ -1,11 +1,13 @@
 """Submitting jobs from submit files."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from itertools import count
 from typing import TYPE_CHECKING
 
+from kuntur.client.lookout import Lookout
 from kuntur.errors import Location
 from kuntur.language.host import Host
 from kuntur.language.lines import decode
@@ -61,6 +63,7 @@ def _reading(
     """Passes on the warnings even after a refusal, which one of them may explain."""
     host = Host()
     builder = ClusterBuilder(host, options, next_cluster)
+    builder.checks.look_through(lookout := Lookout(host))
     try:
         for path in paths:
             name = "<stdin>" if path == STDIN else path
@@ -69,5 +72,11 @@ def _reading(
             builder.read(decode(data, name), name)
         yield builder
     finally:
+        lookout.close()
+        for mount, path in lookout.silent.items():
+            warn(
+                f"{path} does not answer, so files on its file system ({os.fsdecode(mount)}) were not "
+                "checked. Jobs that need them will wait until it does."
+            )
         for warning in builder.warnings.lines():
             warn(warning)

@@ -4,7 +4,7 @@ import os
 import stat
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import IO, NamedTuple
 
 from kuntur.language.mistakes import BadValue, excerpt
@@ -17,6 +17,10 @@ class FileFacts(NamedTuple):
     is_directory: bool
     is_executable: bool
     size: int
+
+
+class Unanswered(Exception):
+    """A file system hangs. Only a Host that was made for optional checks gives up like this."""
 
 
 class Host:
@@ -108,6 +112,9 @@ class Host:
         except OSError:
             return []
 
+    def foresee(self, method: str, paths: Iterable[str]) -> None:
+        """Says that a method is about to be called on each of these, in case that is cheaper at one go."""
+
     def examine(self, path: str) -> FileFacts | None:
         try:
             status = os.stat(self._absolute(path))
@@ -139,7 +146,10 @@ class Host:
         except OSError:
             return b""
 
-    def append(self, path: str, data: bytes = b"") -> None:
+    def create(self, path: str) -> None:
+        self.append(path, b"")
+
+    def append(self, path: str, data: bytes) -> None:
         """Creates the file if there is none."""
         try:
             with open(self._absolute(path), "ab", opener=_open_without_waiting) as file:

@@ -2,18 +2,19 @@
 
 The work is bounded so that a big sweep is not slow: it covers the first JOBS_CHECKED_MAX jobs and the
 first job of every `queue` statement, and FILES_CHECKED_MAX of their input files. A job with a fault that
-this misses is held when its turn comes.
+this misses is held when its turn comes. Files on a file system that hangs are taken to be in order.
 """
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from itertools import islice
 
 from kuntur.errors import Location
 from kuntur.language import values
 from kuntur.language.filelists import split_file_list, split_remaps
-from kuntur.language.host import FileFacts, Host
+from kuntur.language.host import FileFacts, Host, Unanswered
 from kuntur.language.mistakes import BadValue, excerpt, located
 from kuntur.language.submit.draft import Draft
 from kuntur.language.submit.files import NULL_FILE, URL
@@ -30,15 +31,18 @@ _UTF8_MARK = b"\xef\xbb\xbf"
 
 class FileChecks:
     def __init__(self, host: Host, *, is_enabled: bool, allow_crlf_script: bool) -> None:
-        self._host = host
+        self.look_through(host)
         self._is_enabled = is_enabled
         self._allow_crlf_script = allow_crlf_script
-        self._examine = cache(host.examine)
-        self._first_line = cache(host.first_line)
         self._input_sizes: dict[str, int | None] = {}
         self._files_left = FILES_CHECKED_MAX
         self._jobs_left = JOBS_CHECKED_MAX
         self._logs: dict[str, Location] = {}
+
+    def look_through(self, host: Host) -> None:
+        self._host = host
+        self._examine = cache(host.examine)
+        self._first_line = cache(host.first_line)
 
     def check(self, draft: Draft) -> None:
         """Refuses what HTCondor refuses, warns of the rest, and sets the sizes in `draft`."""
@@ -54,22 +58,28 @@ class FileChecks:
 
     def create_logs(self) -> None:
         """Tools open a job's log as soon as it is submitted, before the pool has written to it."""
+        self._host.foresee("create", self._logs)
         for path, where in self._logs.items():
-            with located(where):
-                self._host.append(path)
+            with located(where), suppress(Unanswered):
+                self._host.create(path)
 
     def missing_log_directories(self) -> Iterator[tuple[str, Location]]:
         for path, where in self._logs.items():
-            if not self._is_directory(os.path.dirname(path)):
+            if self._lacks_directory(os.path.dirname(path)):
                 yield os.path.dirname(path), where
 
-    def _is_directory(self, path: str) -> bool:
-        facts = self._examine(path)
-        return facts is not None and facts.is_directory
+    def _lacks_directory(self, path: str) -> bool:
+        try:
+            facts = self._examine(path)
+        except Unanswered:
+            return False
+        return facts is None or not facts.is_directory
 
     def _check_directories(self, draft: Draft, sample: "_Sample") -> None:
-        for (directory,) in sample.of("Iwd"):
-            if _is_known(directory) and not self._is_directory(directory):
+        directories = [directory for (directory,) in sample.of("Iwd") if _is_known(directory)]
+        self._host.foresee("examine", directories)
+        for directory in directories:
+            if self._lacks_directory(directory):
                 mistake = BadValue(
                     f"there is no directory {excerpt(directory)}", "Create it, or correct the name"
                 )
@@ -81,10 +91,15 @@ class FileChecks:
         sizes = []
         for program, transfer, directory, should in sample.of(*attributes):
             path = os.path.join(directory, program)
-            facts = self._examine(path) if program and _is_known(program) else None
+            try:
+                facts = self._examine(path) if program and _is_known(program) else None
+            except Unanswered:
+                sizes.append(0)
+                continue
             sizes.append(_kib(facts.size) if facts else 0)
             if facts:
-                self._check_program(draft, path, facts, should, is_transferred=transfer != "false")
+                with suppress(Unanswered):
+                    self._check_program(draft, path, facts, should, is_transferred=transfer != "false")
             elif transfer != "false" and _is_known(program) and not is_in_image:
                 remedy = (
                     "Give its path from here, or set transfer_executable = false if only the machines have it"
@@ -139,18 +154,25 @@ class FileChecks:
 
     def _measure_inputs(self, draft: Draft, sample: "_Sample", *, warn: bool) -> Series[int]:
         attributes = ("Iwd", "In", "TransferIn", "TransferInput")
-        sizes = []
+        jobs = []
         for directory, stdin, transfer_stdin, listed in sample.of(*attributes):
             inputs = [("transfer_input_files", name) for name in split_file_list(listed)]
             if transfer_stdin != "false":
                 inputs.append(("input", stdin))
+            jobs.append(
+                [(command, os.path.join(directory, name)) for command, name in inputs if _is_known(name)]
+            )
+        paths = dict.fromkeys(path for inputs in jobs for _, path in inputs if path not in self._input_sizes)
+        self._host.foresee("examine", islice(paths, max(self._files_left, 0)))
+        sizes = []
+        for inputs in jobs:
             total = 0
-            for command, name in inputs:
-                size = self._input_size(os.path.join(directory, name)) if _is_known(name) else 0
+            for command, path in inputs:
+                size = self._input_size(path)
                 if size is None and warn:
                     draft.warn(
                         command,
-                        cause=f"there is no input file {excerpt(os.path.join(directory, name))}",
+                        cause=f"there is no input file {excerpt(path)}",
                         remedy="The job will be held unless it is there when the job starts",
                         topic="missing",
                     )
@@ -162,10 +184,13 @@ class FileChecks:
         if path not in self._input_sizes:
             if self._files_left <= 0:
                 return 0
-            facts = self._host.examine(path)
-            size, entries = (facts.size if facts else None), 0
-            if facts and facts.is_directory:
-                size, entries = self._host.measure_tree(path, self._files_left)
+            try:
+                facts = self._host.examine(path)
+                size, entries = (facts.size if facts else None), 0
+                if facts and facts.is_directory:
+                    size, entries = self._host.measure_tree(path, self._files_left)
+            except Unanswered:
+                size = entries = 0
             self._files_left -= 1 + entries
             self._input_sizes[path] = size
         return self._input_sizes[path]
@@ -174,7 +199,10 @@ class FileChecks:
         if any(draft.get("OutputDestination")) or any(draft.get("OutputDirectory")):
             return
         for command, attribute in (("output", "Out"), ("error", "Err")):
-            for directory, name in sample.of("Iwd", attribute):
+            outputs = list(sample.of("Iwd", attribute))
+            parents = (os.path.dirname(os.path.join(*output)) for output in outputs if _is_known(output[1]))
+            self._host.foresee("examine", filter(_is_known, parents))
+            for directory, name in outputs:
                 self._check_output(draft, command, directory, name)
         if any(draft.get("TransferOutputRemaps")):
             for directory, remaps in sample.of("Iwd", "TransferOutputRemaps"):
@@ -184,7 +212,7 @@ class FileChecks:
     def _check_output(self, draft: Draft, command: str, directory: str, name: str) -> None:
         parent = os.path.dirname(os.path.join(directory, name))
         is_remap = command == "transfer_output_remaps"
-        if _is_known(name) and _is_known(parent) and not self._is_directory(parent):
+        if _is_known(name) and _is_known(parent) and self._lacks_directory(parent):
             draft.warn(
                 command,
                 cause=f"there is no directory {excerpt(parent)} for {excerpt(name)}",
