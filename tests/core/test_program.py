@@ -3,8 +3,8 @@ import signal
 import pytest
 
 from kuntur.classad.engine import TextScope, value_text
-from kuntur.core.program import Place, plan_program, vacate_terms
-from kuntur.protocol.link import Start
+from kuntur.core.program import Place, kill_signal, plan_program, vacate_seconds
+from kuntur.protocol.link import Fate, Start
 from kuntur.protocol.resources import Resources
 
 
@@ -65,4 +65,16 @@ def test_the_job_may_choose_its_home_and_threads_but_not_its_scratch():
     ],
 )
 def test_vacate_terms(attributes, terms):
-    assert vacate_terms(scope(**attributes), 600) == terms
+    job = scope(**attributes)
+    assert (kill_signal(job, Fate.VACATED), vacate_seconds(job, 600)) == terms
+
+
+def test_the_signal_follows_the_fate():
+    job = scope(KillSig="SIGUSR1", RemoveKillSig="SIGINT")
+    assert [kill_signal(job, fate) for fate in Fate] == [signal.SIGUSR1, signal.SIGUSR1, signal.SIGINT]
+    assert kill_signal(scope(HoldKillSig="SIGHUP"), Fate.HELD) == signal.SIGHUP
+
+
+def test_spare_retirement_time_lengthens_the_grace():
+    assert vacate_seconds(scope(JobMaxVacateTime=900), 600, retirement_left=700) == 700
+    assert vacate_seconds(scope(), 600, retirement_left=700) == 600

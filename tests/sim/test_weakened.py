@@ -1,10 +1,12 @@
 """Breaks one rule at a time, to show that the simulator would notice."""
 
 import pytest
+from msgspec.structs import replace
 
 from kuntur.core import leases, runs
 from kuntur.core import worker as worker_core
 from kuntur.core.machine import Machine
+from kuntur.core.worker import leases as worker_leases
 from tests.sim import courier, keeper, scheduler, worker
 from tests.sim.invariants import Violation
 from tests.sim.plan import LONG_LEASE_SECONDS
@@ -32,17 +34,17 @@ def count_from_the_reply(patch):
     on_renewed = worker_core.Worker._on_renewed
 
     def restamp(self, reply, now):
-        on_renewed(self, worker_core.replace(reply, stamp=now), now)
+        on_renewed(self, replace(reply, stamp=now), now)
 
     patch(worker_core.Worker, "_on_renewed", restamp)
 
 
 def ignore_drift(patch):
-    patch(worker_core, "CLOCK_DRIFT_MAX", 0.0)
+    patch(worker_leases, "CLOCK_DRIFT_MAX", 0.0)
 
 
 def leave_no_time_to_kill(patch):
-    patch(worker_core, "KILL_MARGIN_SECONDS", 0.0)
+    patch(worker_leases, "KILL_MARGIN_SECONDS", 0.0)
 
 
 def believe_a_clone_at_once(patch):
@@ -68,7 +70,7 @@ def release_before_the_commit(patch):
 
 
 def give_up_early(patch):
-    patch(worker_core, "lease_deadline", lambda sent, lease: sent + lease / 3)
+    patch(worker_leases, "lease_deadline", lambda sent, lease: sent + lease / 3)
 
 
 def forget_results(patch):

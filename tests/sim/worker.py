@@ -1,7 +1,7 @@
 """One life of a worker: its real decisions, in a model of its agent, its custody and its uplink."""
 
 import math
-from signal import SIGKILL, SIGTERM
+from signal import SIGKILL
 
 from msgspec import msgpack
 
@@ -17,8 +17,7 @@ from tests.sim.network import DOWN, UP
 from tests.sim.timeline import Program
 from tests.sim.tracing import brief
 
-MACHINE_AD = {"FileSystemDomain": '"pool"', "Requirements": "true"}
-VACATE_SECONDS = 6
+MACHINE_AD = {"FileSystemDomain": '"pool"', "Requirements": "true", "MachineMaxVacateTime": "6"}
 
 _orders = msgpack.Decoder(wire.Orders)
 _results = msgpack.Decoder(core.Tenancy)
@@ -53,7 +52,7 @@ class Worker(Program):
             core.Prepare: self._prepare,
             core.Begin: lambda effect: self.custody.send(keeper.Launch(effect.run, effect.deadline, None)),
             keeper.Extend: self.custody.send,
-            core.Signal: self._signal,
+            keeper.Terminate: self.custody.send,
             core.Fence: self._fence,
             core.SendOutputs: self._send_outputs,
             core.Abandon: self._abandon,
@@ -130,10 +129,6 @@ class Worker(Program):
         if (sandbox := self.host.sandboxes.get(effect.run)) and sandbox.transfer:
             self.world.note(self.host.name, "transfer abandoned")
             sandbox.transfer.finish(INTERRUPTED)
-
-    def _signal(self, effect):
-        terms = (SIGTERM, VACATE_SECONDS) if effect.gently else (SIGKILL, 0)
-        self.custody.send(keeper.Terminate(effect.run, *terms))
 
     def _fence(self, effect):
         for process in self.host.processes:

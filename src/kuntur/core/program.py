@@ -1,4 +1,4 @@
-"""Reads from a job's ad what to execute, and in what environment."""
+"""Reads from a job's ad what to execute, in what environment, and how it is stopped and saved."""
 
 import posixpath
 import signal
@@ -8,8 +8,10 @@ from msgspec import Struct
 from kuntur.classad.engine import Scope
 from kuntur.core import files, values
 from kuntur.language import arguments
+from kuntur.language.filelists import split_file_list
+from kuntur.protocol.joblog import Exit
 from kuntur.protocol.keeper import Account, Program
-from kuntur.protocol.link import Start
+from kuntur.protocol.link import Fate, Start
 
 # Libraries that would otherwise start a thread for every core of the machine.
 THREAD_VARIABLES = (
@@ -28,6 +30,8 @@ THREAD_VARIABLES = (
 )
 CACHE_VARIABLES = (b"APPTAINER_CACHEDIR", b"SINGULARITY_CACHEDIR")
 TEMPORARY_VARIABLES = (b"TMPDIR", b"TMP", b"TEMP")
+KILL_SIGNALS = {Fate.VACATED: "killsig", Fate.HELD: "holdkillsig", Fate.REMOVED: "removekillsig"}
+CHECKPOINT_SECONDS_DEFAULT = 600
 
 
 class Place(Struct, frozen=True):
@@ -36,6 +40,19 @@ class Place(Struct, frozen=True):
     sandbox: bytes
     home: bytes
     account: Account | None
+
+
+class CheckpointTerms(Struct, frozen=True):
+    """When a job's files are saved: every `interval` unless that is 0, on eviction, or at this `exit`.
+
+    If the job `appends`, its stdout and stderr go on from a checkpoint's.
+    """
+
+    has_sandbox: bool = True
+    interval: int = 0
+    on_eviction: bool = False
+    exit: Exit | None = None
+    appends: bool = False
 
 
 def plan_program(order: Start, job: Scope, place: Place) -> Program:
@@ -63,6 +80,7 @@ def plan_program(order: Start, job: Scope, place: Place) -> Program:
         stream("err"),
         spare_path=posixpath.join(place.sandbox, copy) if may_copy and copy else None,
         account=place.account,
+        append=order.resumes and checkpoint_terms(order, job).appends,
     )
 
 
@@ -89,15 +107,59 @@ def _environment(order: Start, job: Scope, place: Place, directory: bytes) -> di
         b"_CONDOR_MACHINE_AD": posixpath.join(place.sandbox, files.MACHINE_AD),
         b"_CONDOR_JOB_IWD": directory,
         b"_CONDOR_SLOT": b"slot1_%d" % order.slot,
+        **{values.raw(f"_CONDOR_Assigned{name}"): values.raw(ids) for name, ids in order.assigned.items()},
     }
 
 
-def vacate_terms(job: Scope, machine_seconds: int) -> tuple[int, int]:
-    """The signal that asks the job to stop, and how long it then has."""
-    number = _signal(job, "killsig") or signal.SIGTERM
+def kill_signal(job: Scope, fate: Fate) -> int:
+    """The signal that asks the job to stop."""
+    return _signal(job, KILL_SIGNALS[fate]) or _signal(job, "killsig") or signal.SIGTERM
+
+
+def vacate_seconds(job: Scope, machine_seconds: int, retirement_left: float = 0) -> float:
+    """How long the job has after that signal. It may spend what is left of its retirement on it."""
     if (seconds := values.whole(job, "jobmaxvacatetime")) is None:
         seconds = values.whole(job, "killsigtimeout")
-    return number, machine_seconds if seconds is None else min(seconds, machine_seconds)
+    return max(0, machine_seconds if seconds is None else min(seconds, max(machine_seconds, retirement_left)))
+
+
+def withholds_outputs(job: Scope, exit: Exit | None) -> bool:
+    """Whether only stdout and stderr come back, because the job has failed and says ON_SUCCESS."""
+    if values.string(job, "whentotransferoutput").upper() != "ON_SUCCESS":
+        return False
+    return exit != Exit(values.whole(job, "jobsuccessexitcode") or 0)
+
+
+def checkpoint_terms(order: Start, job: Scope) -> CheckpointTerms:
+    exit = _checkpoint_exit(job)
+    if order.ticket is None:
+        return CheckpointTerms(has_sandbox=False, exit=exit)
+    asked = values.string(job, "whentotransferoutput").upper() == "ON_EXIT_OR_EVICT"
+    given = values.whole(job, "checkpointinterval")
+    interval = CHECKPOINT_SECONDS_DEFAULT * asked if given is None else max(0, given)
+    if exit:
+        return CheckpointTerms(on_eviction=asked, exit=exit, appends=True)
+    appends = not values.boolean(job, "eraseoutputanderroronrestart", True)
+    return CheckpointTerms(interval=interval, on_eviction=asked or interval > 0, appends=appends)
+
+
+def _checkpoint_exit(job: Scope) -> Exit | None:
+    if values.boolean(job, "successcheckpointexitbysignal", False):
+        number = _signal(job, "successcheckpointexitsignal")
+        return None if number is None else Exit(int(number), by_signal=True)
+    code = values.whole(job, "successcheckpointexitcode")
+    return None if code is None else Exit(code)
+
+
+def checkpoint_files(job: Scope) -> list[bytes] | None:
+    """The paths in the sandbox that a checkpoint holds, or None for new and changed top-level files."""
+    listed = split_file_list(values.string(job, "transfercheckpoint"))
+    if not listed:
+        if job.lookup("transferoutput") is None:
+            return None
+        listed = split_file_list(values.string(job, "transferoutput"))
+    names = (posixpath.normpath(values.raw(name)) for name in listed)
+    return [name for name in names if name == b"." or files.is_inside(name)]
 
 
 def _signal(job: Scope, key: str) -> int | None:

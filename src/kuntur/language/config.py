@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from kuntur.errors import Location
-from kuntur.language import values
+from kuntur.language import policies, values
 from kuntur.language.host import Host
 from kuntur.language.lines import Lines
 from kuntur.language.macros import Expansion, Macros
@@ -47,12 +47,28 @@ def read_config(paths: Sequence[str], *, defaults: Mapping[str, str], environ: M
     return loader.finish()
 
 
+class _ConfigReader(Reader):
+    def _announce(self, keyword: str, options: str, text: str, where: Location) -> None:
+        if keyword != "use":
+            super()._announce(keyword, options, text, where)
+            return
+        for name in re.findall(r"\w+\s*\(.*?\)|[^\s,]+", text) or [text]:
+            if (template := policies.TEMPLATES.get(f"{options}:{name}".lower())) is None:
+                self._warnings.add(
+                    where,
+                    cause=f"`use {options} : {excerpt(name)}` has no effect, since Kuntur lacks it",
+                    remedy="Write out the settings that you need",
+                )
+            for knob, value in (template or {}).items():
+                self.assign(knob, value, where)
+
+
 class _Loader:
     def __init__(self, defaults: Mapping[str, str], environ: Mapping[str, str]) -> None:
         self._host = Host(environ=environ)
         self._macros = Macros(self._host, {name.lower(): text for name, text in defaults.items()}.get)
         self._warnings = Warnings()
-        self._reader = Reader(self._macros, self._warnings)
+        self._reader = _ConfigReader(self._macros, self._warnings)
         self._so_far = Config(self._macros, [], [])
         self._overrides = {
             variable[len(_OVERRIDE_PREFIX) :].lower(): variable

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from kuntur.core.policy import PolicyRules
 from kuntur.core.sharing import SharingRules
+from kuntur.language import policies
 from kuntur.language.config import read_config
 from kuntur.protocol.courier import TransferLimits
 from kuntur.settings.knobs import Knobs
@@ -39,7 +40,7 @@ class Settings(Struct, frozen=True):
     warnings: list[str]
 
 
-def load_settings(home: Home, path: str | None) -> Settings:
+def load_settings(home: Home, path: str | None, *, desktop: bool = False) -> Settings:
     """Reads the home's `config`, if there is one, and then the file at `path`."""
     paths = [home.config] * os.path.exists(home.config) + ([path] if path else [])
     host = socket.gethostname()
@@ -49,6 +50,8 @@ def load_settings(home: Home, path: str | None) -> Settings:
         "DETECTED_CPUS": str(len(os.sched_getaffinity(0))),
         "DETECTED_MEMORY": str(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20),
         "LOCAL_DIR": home.path,
+        **policies.MACROS,
+        **(policies.GIVING_WAY if desktop else {}),
     }
     knobs = Knobs(read_config(paths, defaults=defaults, environ=os.environ))
     execute = knobs.text("EXECUTE")

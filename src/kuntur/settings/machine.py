@@ -2,24 +2,45 @@
 
 from msgspec import Struct
 
+from kuntur.language import policies
 from kuntur.protocol.jobs import Ad
 from kuntur.settings.knobs import Knobs
 
+# Each with its default. While all are left at that, they stay out of the ad and cost nothing.
+POLICY_KNOBS = {
+    "WANT_SUSPEND": "false",
+    "SUSPEND": "false",
+    "CONTINUE": "true",
+    "PREEMPT": "false",
+    "WANT_VACATE": "true",
+    "KILL": "false",
+}
+
 
 class MachineSettings(Struct, frozen=True):
-    """`attributes` go into the machine's ad."""
+    """`attributes` go into the machine's ad, from which the worker reads its policy."""
 
-    vacate_seconds: int
     attributes: Ad
+    console_devices: list[str]
 
 
 def read_machine(knobs: Knobs) -> MachineSettings:
-    vacate_seconds = 600 if (given := knobs.number("MachineMaxVacateTime", least=0)) is None else given
+    for name in policies.MACROS:
+        knobs.text(name)  # Setting one of these is no mistake to warn of.
+    vacate_knob = "MachineMaxVacateTime" if knobs.text("MachineMaxVacateTime") else "MaxVacateTime"
     attributes = {
-        "MachineMaxVacateTime": str(vacate_seconds),
+        "MachineMaxVacateTime": str(knobs.number(vacate_knob, least=0) or 0),
         "Requirements": "START",
-        "Start": knobs.expression("START") or "true",
+        "Start": _for_vanilla(knobs, "START") or "true",
         "Rank": knobs.expression("RANK") or "0.0",
         "MaxJobRetirementTime": knobs.expression("MaxJobRetirementTime") or "0",
     }
-    return MachineSettings(vacate_seconds, attributes | knobs.attributes("STARTD_ATTRS"))
+    policy = {name: _for_vanilla(knobs, name) or default for name, default in POLICY_KNOBS.items()}
+    if policy != POLICY_KNOBS:
+        attributes |= policy  # All of them, since each may name another.
+    return MachineSettings(attributes | knobs.attributes("STARTD_ATTRS"), knobs.words("CONSOLE_DEVICES"))
+
+
+def _for_vanilla(knobs: Knobs, name: str) -> str | None:
+    general = knobs.expression(name)
+    return knobs.expression(f"{name}_VANILLA") or general

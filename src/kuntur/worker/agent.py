@@ -3,34 +3,27 @@
 import asyncio
 import logging
 import os
-import signal
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from functools import lru_cache
 from typing import Any
 
-from kuntur.classad.engine import quote
-from kuntur.core import files, values
+from msgspec.structs import replace
+
 from kuntur.core import worker as core
-from kuntur.core.program import plan_program, vacate_terms
-from kuntur.errors import KunturError
 from kuntur.protocol import keeper, porter, transfer
 from kuntur.protocol import link as wire
-from kuntur.protocol.link import Hold, HoldCode
-from kuntur.protocol.resources import Resources
-from kuntur.settings import Settings
 from kuntur.system.daemon import crash
 from kuntur.worker.custody import Custody
 from kuntur.worker.keeper.processes import boot_time
+from kuntur.worker.preparation import Preparation, lasting_failure
 from kuntur.worker.run_log import RunLog
-from kuntur.worker.sandboxes import Sandbox, Sandboxes, ad_file
+from kuntur.worker.sandboxes import Sandbox, Sandboxes
 from kuntur.worker.shipping import Shipping
+from kuntur.worker.snapshots import Snapshots
 from kuntur.worker.tenants import Tenants
 
 TICK_SECONDS = 0.25
-DISK_SAMPLE_SECONDS = 30.0
-# One at each heartbeat.
-CREATION_TRIES = 150
+LAST_MEASURE_SECONDS = 30.0
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +33,6 @@ class Agent:
         self,
         hello: wire.Hello,
         worker_key: int,
-        settings: Settings,
         shipping: Shipping,
         sandboxes: Sandboxes,
         results: list[core.Tenancy],
@@ -50,26 +42,34 @@ class Agent:
         self.core = core.Worker(hello, results)
         self.custody = Custody(worker_key, self._on_keeper_report, self._on_keeper_lost)
         self.sandboxes = sandboxes
-        self._tenants = tenants
-        self._run_log = run_log
         self.send: Callable[[wire.Reports], None] = lambda reports: None
-        self.hang_up: Callable[[], object] = lambda: None
-        self._hello = hello
-        self._settings = settings
+        self.hang_up: Callable[[str], None] = lambda reason: None
+        self.reconfigure: Callable[[], None] = lambda: None
+        self._run_log = run_log
         self._shipping = shipping
+        self._snapshots = Snapshots(worker_key, sandboxes, shipping)
+        self._preparation = Preparation(self.core, sandboxes, tenants, shipping, self._snapshots)
         self._tasks: set[asyncio.Task[None]] = set()
         self._is_due = False
         self._fenced: set[int] = set()
-        self._slot_ad = lru_cache(maxsize=256)(self._format_slot_ad)
+        self._probers: dict[bytes, keeper.Account | None] = {}
         self._performers: dict[type, Callable[[Any], object]] = {
             core.Prepare: self._prepare,
             core.Begin: self._begin,
             keeper.Extend: self.custody.send,
-            core.Signal: self._signal,
-            core.SendOutputs: lambda effect: self.in_background(self._send_outputs(effect)),
+            keeper.Terminate: self.custody.send,
+            keeper.Pause: self.custody.send,
+            keeper.Resume: self.custody.send,
+            core.SendOutputs: self._on_sandbox(self._send_outputs),
+            core.LookAtFiles: self._on_sandbox(self._look),
+            core.CopyFiles: self._on_sandbox(self._copy),
+            core.SendCheckpoint: self._on_sandbox(self._send_checkpoint),
+            core.DiscardSnapshot: self._on_sandbox(self._discard),
+            core.ProbePath: self._probe,
             core.Abandon: self._abandon,
             core.Remember: lambda effect: self.sandboxes.remember(effect.tenancy),
-            core.HangUp: lambda effect: self.hang_up(),
+            core.HangUp: lambda effect: self.hang_up(effect.reason),
+            wire.Reconfigure: lambda order: self.reconfigure(),
             wire.Reports: lambda reports: self.send(reports),
         }
 
@@ -101,17 +101,29 @@ class Agent:
                     self._performers[type(effect)](effect)
         # Tidying up can wait until the next jobs are on their way.
         for effect in finished:
-            self._clear(effect)
+            if sandbox := self.sandboxes.clear_quickly(effect.run):
+                self.in_background(self.sandboxes.clear(sandbox))
 
-    def in_background(self, work: Coroutine[None, None, None]) -> None:
-        task = asyncio.create_task(work)
+    def in_background(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
+        """The work may give the core events. Their effects are carried out when it ends."""
+        task = asyncio.create_task(self._act_after(work))
         self._tasks.add(task)
         task.add_done_callback(self._on_task_done)
+        return task
+
+    async def _act_after(self, work: Coroutine[None, None, None]) -> None:
+        await work
+        self.act_soon()
 
     def _on_task_done(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)
         if not task.cancelled() and (error := task.exception()):
             crash(error)  # The core would wait for its answer for ever.
+
+    def _on_sandbox(
+        self, work: Callable[[Sandbox, Any], Coroutine[None, None, None]]
+    ) -> Callable[[Any], object]:
+        return lambda effect: self.in_background(work(self.sandboxes.by_run[effect.run], effect))
 
     async def keep_time(self) -> None:
         while True:
@@ -121,125 +133,84 @@ class Agent:
             self.act_soon()
             await asyncio.sleep(TICK_SECONDS)
 
-    async def measure_disks(self) -> None:
-        while True:
-            await asyncio.sleep(DISK_SAMPLE_SECONDS)
-            for run, sandbox in list(self.sandboxes.by_run.items()):
-                if run in self.core.runs and self.core.runs[run].stage is core.Stage.LAUNCHED:
-                    place = sandbox.place
-                    measuring = self.sandboxes.ask_porter(place.account, porter.Measure(place.sandbox))
-                    with suppress(TimeoutError):
-                        answer = await asyncio.wait_for(measuring, DISK_SAMPLE_SECONDS)
-                        if isinstance(answer, transfer.Done):
-                            self.core.on_usage(run, wire.Usage(disk_kib=answer.disk_kib), boot_time())
-
     def _on_keeper_report(self, report: keeper.KeeperReport) -> None:
         if isinstance(report, keeper.Gone):
-            self._run_log.ended(self.core.runs[report.run].order, report)
-            self.core.on_gone(report, boot_time())
+            self._on_gone(report)
         elif isinstance(report, keeper.Launched):
             self.core.on_launched(report, boot_time())
         elif isinstance(report, keeper.Measured):
             self.core.on_measured(report, boot_time())
+        else:
+            self.core.on_paused(report, boot_time())
         self.act_soon()
+
+    def _on_gone(self, report: keeper.Gone) -> None:
+        sandbox = self.sandboxes.by_run[report.run]
+        self._run_log.ended(sandbox.order, report)
+        if not sandbox.order.disk_limit_kib or report.interrupted or report.failure:
+            self.core.on_gone(report, boot_time())
+        elif (size := sandbox.disk_kib_if_small()) is not None:
+            self.core.on_gone(replace(report, usage=replace(report.usage, disk_kib=size)), boot_time())
+        else:
+            self.in_background(self._measure_last(sandbox, report))
+
+    async def _measure_last(self, sandbox: Sandbox, report: keeper.Gone) -> None:
+        with suppress(TimeoutError):
+            size = await asyncio.wait_for(self.sandboxes.measure(sandbox), LAST_MEASURE_SECONDS)
+            report = replace(report, usage=replace(report.usage, disk_kib=size))
+        self.core.on_gone(report, boot_time())
 
     def _on_keeper_lost(self) -> None:
         self.core.on_keeper_lost(boot_time())
         self.act_soon()
 
     def _prepare(self, effect: core.Prepare) -> None:
-        order = effect.order
-        try:
-            sandbox = self._sandbox_for(order)
-        except (KunturError, OSError) as error:
-            self.core.on_not_prepared(order.run, self._hold_for(order.run, error), boot_time())
-            return
-        if order.ticket is None:
-            self.core.on_prepared(order.run, values.readable(sandbox.place.sandbox), 0, boot_time())
-        else:
-            self.in_background(self._fetch_inputs(sandbox))
-
-    def _sandbox_for(self, order: wire.Start) -> Sandbox:
-        known = self.sandboxes.by_run
-        if (sandbox := known.get(order.run)) is None:
-            place = self._tenants.place_for(order, self.sandboxes.path_for(order.run), known.values())
-            sandbox = known[order.run] = Sandbox(order, place)
-        if sandbox.program is None:
-            self.sandboxes.create(sandbox, self._slot_ad(self.core.name, order.slot, order.allocation))
-            if order.ticket:
-                files.plan_files(sandbox.job)
-            sandbox.program = plan_program(order, sandbox.job, sandbox.place)
-        return sandbox
-
-    def _hold_for(self, run: int, error: KunturError | OSError) -> Hold | None:
-        """The machine's own trouble, such as a full disk, is waited out, or it would hold the whole queue."""
-        sandbox = self.sandboxes.by_run.get(run)
-        if isinstance(error, KunturError) or sandbox is None:
-            return Hold(values.readable(f"Cannot prepare the job: {error}"[:2000]), HoldCode.CANNOT_START)
-        reason = f"Cannot make the sandbox {values.readable(sandbox.place.sandbox)}: {error.strerror}"
-        sandbox.failed_creations += 1
-        if sandbox.failed_creations == 1:
-            log.warning("%s. Trying again.", reason)
-        is_lasting = sandbox.failed_creations > CREATION_TRIES
-        return Hold(reason, HoldCode.CANNOT_START, error.errno or 0) if is_lasting else None
-
-    def _format_slot_ad(self, name: str, slot: int, size: Resources) -> bytes:
-        own = {
-            "MyType": '"Machine"',
-            "Name": quote(f"slot1_{slot}@{name}"),
-            "Machine": quote(name),
-            "SlotID": "1",
-            "SlotType": '"Dynamic"',
-            "Cpus": str(size.cpus),
-            "Memory": str(size.memory),
-            "Disk": str(size.disk),
-            "TotalCpus": f"{self._hello.capacity.cpus}.0",
-            "TotalMemory": str(self._hello.capacity.memory),
-        }
-        return ad_file(self._hello.ad | own)
-
-    async def _fetch_inputs(self, sandbox: Sandbox) -> None:
-        run, place = sandbox.order.run, sandbox.place
-        answer = await self._shipping.fetch_inputs(sandbox)
-        if isinstance(answer, transfer.Fetched):
-            sandbox.baseline = answer.baseline
-            self.core.on_prepared(run, values.readable(place.sandbox), answer.size, boot_time())
-        else:
-            self.core.on_not_prepared(run, _lasting_failure(run, answer), boot_time())
-        self.act_soon()
-
-    async def _send_outputs(self, effect: core.SendOutputs) -> None:
-        answer = await self._shipping.send_outputs(self.sandboxes.by_run[effect.run])
-        self.core.on_sent(effect.run, effect.delivery, _lasting_failure(effect.run, answer))
-        self.act_soon()
+        if sandbox := self._preparation.begin(effect.order):
+            self.in_background(self._preparation.fill(sandbox))
 
     def _begin(self, effect: core.Begin) -> None:
-        program = self.sandboxes.by_run[effect.run].program
-        assert program is not None
-        self._run_log.started(self.core.runs[effect.run].order, program)
-        self.custody.send(keeper.Launch(effect.run, effect.deadline, program))
+        sandbox = self.sandboxes.by_run[effect.run]
+        assert sandbox.program is not None
+        program = replace(sandbox.program, append=True) if effect.again else sandbox.program
+        self._run_log.started(sandbox.order, program)
+        self.custody.send(keeper.Launch(effect.run, effect.deadline, program, sandbox.order.memory_limit_mib))
 
-    def _signal(self, effect: core.Signal) -> None:
-        job = self.sandboxes.by_run[effect.run].job
-        number, grace = (
-            vacate_terms(job, self._settings.machine.vacate_seconds) if effect.gently else (signal.SIGKILL, 0)
-        )
-        self.custody.send(keeper.Terminate(effect.run, int(number), grace))
+    async def _send_outputs(self, sandbox: Sandbox, effect: core.SendOutputs) -> None:
+        if sandbox.streaming:
+            await sandbox.streaming
+        answer = await self._shipping.send_outputs(sandbox, only_streams=effect.only_streams)
+        self.core.on_sent(effect.run, effect.delivery, lasting_failure(effect.run, answer))
+
+    async def _look(self, sandbox: Sandbox, effect: core.LookAtFiles) -> None:
+        sight = await self._snapshots.look(sandbox, effect)
+        self.core.on_looked(effect.run, sight, boot_time())
+
+    async def _copy(self, sandbox: Sandbox, effect: core.CopyFiles) -> None:
+        failure = await self._snapshots.copy(sandbox, effect)
+        self.core.on_copied(effect.run, failure, boot_time())
+
+    async def _send_checkpoint(self, sandbox: Sandbox, effect: core.SendCheckpoint) -> None:
+        failure = await self._snapshots.send(sandbox, effect.number)
+        if hold := lasting_failure(effect.run, failure):
+            log.warning("Run %d: a checkpoint could not be stored: %s", effect.run, hold.reason)
+        self.core.on_checkpoint_sent(effect.run, failure, boot_time())
+
+    async def _discard(self, sandbox: Sandbox, effect: core.DiscardSnapshot) -> None:
+        await self._snapshots.discard(sandbox, effect.number)
+
+    def _probe(self, effect: core.ProbePath) -> None:
+        if effect.below not in self._probers:
+            log.warning("%r does not answer, so no job that needs it can start.", os.fsdecode(effect.path))
+            self._probers[effect.below] = self.sandboxes.by_run[effect.run].place.account
+        self.in_background(self._await_probe(effect))
+
+    async def _await_probe(self, effect: core.ProbePath) -> None:
+        answer = await self.sandboxes.ask_porter(self._probers[effect.below], porter.Probe(effect.path))
+        if has_answered := isinstance(answer, transfer.Done):
+            log.info("%r answers again.", os.fsdecode(effect.path))
+            del self._probers[effect.below]
+        self.core.on_probed(effect.below, has_answered, boot_time())
 
     def _abandon(self, effect: core.Abandon) -> None:
         if sandbox := self.sandboxes.by_run.get(effect.run):
             sandbox.cut_calls_short()
-
-    def _clear(self, effect: core.Clear) -> None:
-        if sandbox := self.sandboxes.clear_quickly(effect.run):
-            self.in_background(self._remove(sandbox))
-
-    async def _remove(self, sandbox: Sandbox) -> None:
-        await self.sandboxes.remove(sandbox.place.sandbox, sandbox.place.account)
-        del self.sandboxes.by_run[sandbox.order.run]
-
-
-def _lasting_failure(run: int, answer: object) -> Hold | None:
-    if isinstance(answer, transfer.Interrupted):
-        log.info("Run %d: a transfer was interrupted: %s", run, answer.reason)
-    return answer.hold if isinstance(answer, transfer.Failed) else None

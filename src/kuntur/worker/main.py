@@ -2,10 +2,12 @@
 
 import asyncio
 import logging
+import math
 import os
 import signal
+from collections.abc import Callable
 
-from kuntur.core.worker import Stage
+from kuntur.core.worker import Stage, Tenancy
 from kuntur.errors import KunturError
 from kuntur.protocol import link as wire
 from kuntur.protocol.transfer import Endpoint
@@ -18,7 +20,9 @@ from kuntur.worker.custody import sweep
 from kuntur.worker.identity import begin_life
 from kuntur.worker.keeper.processes import boot_time
 from kuntur.worker.peeks import Peeks
+from kuntur.worker.reconfiguration import Reconfiguration
 from kuntur.worker.run_log import RunLog
+from kuntur.worker.sampler import Sampler
 from kuntur.worker.sandboxes import Sandboxes
 from kuntur.worker.shipping import Shipping
 from kuntur.worker.tenants import Tenants
@@ -27,12 +31,19 @@ from kuntur.worker.uplink import Uplink
 LEAVE_POLL_SECONDS = 0.02
 # How long a worker that is leaving waits for a scheduler that is not there, or for results to be taken.
 FAREWELL_SECONDS = 2.0
+# How long it waits for killed jobs. One that hangs in a file system may never die.
+DYING_SECONDS = 15.0
 
 log = logging.getLogger(__name__)
 
 
 async def serve(
-    home: Home, settings: Settings, name: str, endpoint: Endpoint, credential: str | None
+    home: Home,
+    settings: Settings,
+    read_again: Callable[[], Settings],
+    name: str,
+    endpoint: Endpoint,
+    credential: str | None,
 ) -> None:
     """The caller holds the worker's lock."""
     lineage = begin_life(home.folder("worker"))
@@ -46,7 +57,10 @@ async def serve(
     tenants = Tenants(settings, lineage.key, [execute] if settings.execute else [home.path, execute])
     run_log = RunLog(home.log("runs"), settings.log_bytes)
     shipping = Shipping(endpoint, sandboxes, execute, settings)
-    agent = Agent(hello, lineage.key, settings, shipping, sandboxes, results, tenants, run_log)
+    agent = Agent(hello, lineage.key, shipping, sandboxes, results, tenants, run_log)
+    sampler = Sampler(agent, shipping, settings.machine.console_devices)
+    agent.reconfigure = Reconfiguration(agent, sampler, settings, read_again, detected).begin
+    sampler.sense()
     for leftover in sandboxes.leftovers():
         agent.in_background(sandboxes.remove_leftover(leftover))
     log.info(
@@ -56,7 +70,7 @@ async def serve(
     await daemon.until_one_ends(
         agent.custody.run(),
         agent.keep_time(),
-        agent.measure_disks(),
+        sampler.run(),
         Uplink(agent, endpoint, credential, tenants.obstacle(), Peeks(home, sandboxes)).run(),
         _leave_on_signal(agent),
     )
@@ -79,28 +93,45 @@ def _execute_folder(home: Home, settings: Settings, key: int) -> str:
 
 
 async def _leave_on_signal(agent: Agent) -> None:
-    """The first signal vacates the jobs in order. A second one kills them."""
+    """The first signal vacates the jobs in order, and a second one kills them.
+
+    SIGUSR1 in between kills those that still run, but waits for checkpoints that the scheduler can take.
+    """
     signals: list[int] = []
     signalled = asyncio.Event()
+    killed_at = math.inf
 
     def on_signal(number: int) -> None:
+        nonlocal killed_at
+        if number == signal.SIGUSR1 and not signals:
+            return
         gently = not signals and number != signal.SIGQUIT
         signals.append(number)
         log.info(
             "Leaving: %s.", "vacating the jobs (signal again to kill them)" if gently else "killing the jobs"
         )
-        agent.core.on_leave(gently, boot_time())
+        killed_at = killed_at if gently else min(killed_at, boot_time())
+        if number == signal.SIGUSR1:
+            agent.core.on_grace_over(boot_time())
+        else:
+            agent.core.on_leave(gently, boot_time())
         agent.act_soon()
         signalled.set()
 
+    def is_worth_waiting_for(run: Tenancy) -> bool:
+        if run.stage is Stage.LAUNCHED:
+            return boot_time() < killed_at + DYING_SECONDS
+        if run.stage is Stage.SAVING:
+            return len(signals) == 1 or agent.core.welcomed
+        return run.busy and len(signals) == 1 and agent.core.welcomed
+
     under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGQUIT, *([] if under_nohup else [signal.SIGHUP])):
+    numbers = [signal.SIGTERM, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1]
+    for number in numbers if under_nohup else [*numbers, signal.SIGHUP]:
         asyncio.get_running_loop().add_signal_handler(number, on_signal, number)
     await signalled.wait()
     give_up_at = boot_time() + FAREWELL_SECONDS
     while agent.core.runs and boot_time() < give_up_at:
-        runs = agent.core.runs.values()
-        delivering = len(signals) == 1 and agent.core.welcomed and any(run.busy for run in runs)
-        if delivering or any(run.stage is Stage.LAUNCHED for run in runs):
+        if any(map(is_worth_waiting_for, agent.core.runs.values())):
             give_up_at = boot_time() + FAREWELL_SECONDS
         await asyncio.sleep(LEAVE_POLL_SECONDS)

@@ -3,13 +3,17 @@
 import asyncio
 import os
 from collections.abc import Callable
+from contextlib import suppress
 
 from kuntur.core.files import is_inside
 from kuntur.protocol.link import SILENCE_SECONDS
 from kuntur.protocol.peek import Answer, Piece, Question, Read
 from kuntur.system.home import Home
 from kuntur.system.peek import read_piece
-from kuntur.worker.sandboxes import Sandboxes
+from kuntur.worker.sandboxes import Sandbox, Sandboxes
+
+# For each run. A read that hangs keeps one of its porter's threads.
+PEEKS_MAX = 32
 
 
 class Peeks:
@@ -36,9 +40,13 @@ class Peeks:
         if path is None and not is_inside(name):
             return Piece(error="it is not below the job's directory")
         call = Read(path or os.path.join(program.directory, name), question.window)
-        try:
-            async with asyncio.timeout(SILENCE_SECONDS / 2):
-                answer = await self._sandboxes.ask_porter(sandbox.place.account, call)
-        except TimeoutError:
-            return Piece(error="its file system does not answer")
+        if sandbox.peeks < PEEKS_MAX:
+            with suppress(TimeoutError):
+                return await asyncio.wait_for(asyncio.shield(self._read(sandbox, call)), SILENCE_SECONDS / 2)
+        return Piece(error="its file system does not answer")
+
+    async def _read(self, sandbox: Sandbox, call: Read) -> Piece:
+        sandbox.peeks += 1
+        answer = await self._sandboxes.ask_porter(sandbox.place.account, call)
+        sandbox.peeks -= 1
         return answer if isinstance(answer, Piece) else Piece(error="reading it was interrupted")

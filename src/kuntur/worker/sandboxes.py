@@ -6,6 +6,7 @@ import logging
 import os
 from contextlib import suppress
 from functools import lru_cache
+from itertools import islice
 
 import msgspec
 from msgspec import Struct, msgpack
@@ -24,9 +25,11 @@ from kuntur.system.async_wire import AsyncWire
 from kuntur.transfer.lanes import LaneKey, Lanes
 from kuntur.worker.spares import Spares, remove_untouched
 
-Answer = Piece | transfer.Fetched | transfer.Done | transfer.Failed | transfer.Interrupted
+Answer = Piece | porter.Sight | transfer.Fetched | transfer.Done | transfer.Failed | transfer.Interrupted
 
+FEW_FILES = 16
 EMPTY_TRIES = 5
+CALLS_END_SECONDS = 10.0
 EMPTY_RETRY_SECONDS = 0.2
 
 log = logging.getLogger(__name__)
@@ -48,7 +51,29 @@ class Sandbox:
         self.baseline: transfer.Baseline = {}
         self.is_remembered = False
         self.failed_creations = 0
+        self.has_snapshots = False
         self.calls: set[AsyncWire[Answer]] = set()
+        self.streaming: asyncio.Task[None] | None = None
+        self.peeks = 0
+
+    @property
+    def snapshots(self) -> bytes:
+        """Beside the sandbox, where the job will not come upon them."""
+        return self.place.sandbox + b"_snapshots"
+
+    def disk_kib_if_small(self) -> int | None:
+        """A few plain files are not worth a porter's time, and looking at them cannot hang."""
+        with suppress(OSError):
+            folder = os.open(self.place.sandbox, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+            try:
+                with os.scandir(folder) as entries:
+                    found = list(islice(entries, FEW_FILES + 1))
+                if len(found) <= FEW_FILES and all(entry.is_file(follow_symlinks=False) for entry in found):
+                    size = sum(entry.stat(follow_symlinks=False).st_size for entry in found)
+                    return min((size + 1023) // 1024, 1 << 53)
+            finally:
+                os.close(folder)
+        return None
 
     def cut_calls_short(self) -> None:
         """Each still gets its answer, once the porter has let go of the files."""
@@ -77,6 +102,15 @@ class Sandboxes:
         if account:
             os.chown(path, account.uid, account.gid)
 
+    def create_snapshots(self, sandbox: Sandbox) -> None:
+        """Raises OSError."""
+        if not sandbox.has_snapshots:
+            with suppress(FileExistsError):
+                os.mkdir(sandbox.snapshots, 0o700)
+            if account := sandbox.place.account:
+                os.chown(sandbox.snapshots, account.uid, account.gid)
+            sandbox.has_snapshots = True
+
     async def ask_porter(
         self, account: Account | None, call: object, sandbox: Sandbox | None = None
     ) -> Answer:
@@ -97,6 +131,11 @@ class Sandboxes:
             calls.remove(wire)
         return answers[0] if answers else transfer.Interrupted("the porter died")
 
+    async def measure(self, sandbox: Sandbox) -> int:
+        """In KiB. It is 0 if the porter has failed."""
+        answer = await self.ask_porter(sandbox.place.account, porter.Measure(sandbox.place.sandbox))
+        return answer.disk_kib if isinstance(answer, transfer.Done) else 0
+
     def remember(self, tenancy: Tenancy) -> None:
         """Not synced, and so believed only until the machine reboots, like the outputs beside it."""
         if sandbox := self.by_run.get(tenancy.order.run):
@@ -113,7 +152,7 @@ class Sandboxes:
             path = os.path.join(self._results, name)
             with open(path, "rb") as file, suppress(msgspec.DecodeError):
                 result = msgpack.decode(file.read(), type=Result)
-                if trusted and os.path.isdir(result.place.sandbox):
+                if trusted and os.path.lexists(result.place.sandbox):
                     sandbox = self.by_run[result.tenancy.order.run] = Sandbox(
                         result.tenancy.order, result.place
                     )
@@ -135,17 +174,28 @@ class Sandboxes:
         return found
 
     def clear_quickly(self, run: int) -> Sandbox | None:
-        """Removes an untouched sandbox. Returns one that needs `remove`."""
+        """Removes an untouched sandbox. Returns one that needs `clear`."""
         if (sandbox := self.by_run.get(run)) is None:
             return None
         path = sandbox.place.sandbox
         if sandbox.is_remembered:
             with suppress(OSError):
                 os.unlink(self._record(run))
+        if sandbox.has_snapshots or sandbox.calls:
+            return sandbox
         if not ((sandbox.place.account is None and self.spares.keep(path)) or remove_untouched(path)):
             return sandbox
         del self.by_run[run]
         return None
+
+    async def clear(self, sandbox: Sandbox) -> None:
+        if sandbox.calls:
+            sandbox.cut_calls_short()
+            await asyncio.wait([call.closed for call in sandbox.calls], timeout=CALLS_END_SECONDS)
+        if sandbox.has_snapshots:
+            await self.remove(sandbox.snapshots, sandbox.place.account)
+        await self.remove(sandbox.place.sandbox, sandbox.place.account)
+        del self.by_run[sandbox.order.run]
 
     async def remove(self, path: bytes, account: Account | None) -> None:
         for _ in range(EMPTY_TRIES):

@@ -47,6 +47,8 @@ def _is_untouched(path: bytes) -> bool:
 
 def remove_untouched(path: bytes) -> bool:
     try:
+        if os.path.islink(path):
+            return False
         for name in AD_FILES:
             os.unlink(b"%s/%s" % (path, name))
         os.rmdir(path)

@@ -101,13 +101,19 @@ class Uplink:
             asyncio.create_task(self._listen(link, outgoing.put_nowait)),
             asyncio.create_task(speak()),
         )
-        agent.send, agent.hang_up = outgoing.put_nowait, listening.cancel
+        reasons = ["The link was given up"]
+
+        def hang_up(reason: str) -> None:
+            reasons.append(reason)
+            listening.cancel()
+
+        agent.send, agent.hang_up = outgoing.put_nowait, hang_up
         agent.core.on_linked(boot_time())
         agent.act_soon()
         try:
             for task in (await asyncio.wait((listening, speaking), return_when=asyncio.FIRST_COMPLETED))[0]:
                 if task.cancelled():
-                    return f"The scheduler has been silent for {wire.SILENCE_SECONDS:.0f} s"
+                    return reasons[-1]
                 task.result()
             return "The scheduler closed the connection"
         finally:

@@ -9,7 +9,7 @@ import sys
 from msgspec.structs import replace
 
 from kuntur.cli.flags import Arguments, Flag, Syntax
-from kuntur.cli.pool.personal import CONFIG, CPUS
+from kuntur.cli.pool.personal import CONFIG, CPUS, DESKTOP
 from kuntur.errors import KunturError
 from kuntur.protocol.access import parse_join
 from kuntur.protocol.transfer import Endpoint
@@ -41,16 +41,17 @@ WORKER = Syntax(
     [
         Flag("name", "NAME", "The machine's name in the pool (default: as it joined, or the host name)"),
         CPUS,
+        DESKTOP,
         CONFIG,
         QUIET,
     ],
-    ["kuntur worker kuntur://... --cpus 8", "kuntur worker local"],
+    ["kuntur worker kuntur://... --cpus 8", "kuntur worker kuntur://... --desktop", "kuntur worker local"],
 )
 
 
-def _begin(role: str, arguments: Arguments) -> tuple[Home, Settings]:
+def _begin(role: str, arguments: Arguments, *, desktop: bool = False) -> tuple[Home, Settings]:
     home = Home.from_environment()
-    settings = load_settings(home, arguments.value("config"))
+    settings = load_settings(home, arguments.value("config"), desktop=desktop)
     daemon.claim(home, role)
     start_logging(home.log(role), settings.log_bytes, echo=not arguments.has("quiet"))
     for warning in settings.warnings:
@@ -81,13 +82,21 @@ def worker(argv: list[str]) -> int:
     if len(arguments.operands) > 1:
         raise WORKER.error("Give one join string.")
     cpus = arguments.integer("cpus", least=1, most=1 << 20)
-    home, settings = _begin("worker", arguments)
+    desktop = arguments.has("desktop")
+    home, settings = _begin("worker", arguments, desktop=desktop)
+    config = (given := arguments.value("config")) and os.path.abspath(given)
     name = _name(home, arguments)
     endpoint, token = _pool_to_join(home, name, arguments, argv)
     from kuntur.worker.main import serve
 
+    def with_flags(read: Settings) -> Settings:
+        return replace(read, cpus=cpus or read.cpus)
+
+    def read_again() -> Settings:
+        return with_flags(load_settings(home, config, desktop=desktop))
+
     os.chdir("/")
-    daemon.run(serve(home, replace(settings, cpus=cpus or settings.cpus), name, endpoint, token))
+    daemon.run(serve(home, with_flags(settings), read_again, name, endpoint, token))
     return 0
 
 

@@ -18,23 +18,31 @@ from kuntur.system.home import Home
 READY_SECONDS = 120.0
 POLL_SECONDS = 0.02
 VACATE_SECONDS = 10.0
+SAVE_SECONDS = 300.0
 EXIT_SECONDS = 10.0
+# The second signal kills the jobs that still run, but lets checkpoints be sent.
+WORKER_STEPS = [
+    (signal.SIGTERM, VACATE_SECONDS),
+    (signal.SIGUSR1, SAVE_SECONDS),
+    (signal.SIGQUIT, EXIT_SECONDS),
+]
 
 CPUS = Flag("cpus", "N", "Offer N CPUs (default: NUM_CPUS, or all of this machine's)")
 CONFIG = Flag("config", "FILE", "Read this file after KUNTUR_HOME/config")
+DESKTOP = Flag("desktop", "", "Run jobs only while nobody else is using this machine")
 UP = Syntax(
     "up",
     "",
     "Starts the personal pool in the background, and returns when it is ready.\n"
     "Its state, socket and logs are in the folder that KUNTUR_HOME names.",
-    [CPUS, CONFIG],
+    [CPUS, DESKTOP, CONFIG],
     ["kuntur up", "kuntur up --cpus 4 --config pool.config"],
 )
 DOWN = Syntax(
     "down",
     "",
     f"Stops the personal pool. Running jobs get their kill signal and {VACATE_SECONDS:.0f} seconds to exit.\n"
-    "They stay in the queue, and start again after `kuntur up`.",
+    "Their checkpoints are saved. They stay in the queue, and start again after `kuntur up`.",
     examples=["kuntur down"],
 )
 
@@ -43,11 +51,11 @@ def up(argv: list[str]) -> int:
     arguments = UP.parse(argv)
     home = Home.from_environment()
     cpus, config = arguments.integer("cpus", least=1, most=1 << 20), arguments.value("config")
-    if _holder(home, "pool") and (cpus or config):
+    if _holder(home, "pool") and (cpus or config or arguments.has("desktop")):
         print(
             "The pool is already running. To change its settings, run `kuntur down` first.", file=sys.stderr
         )
-    _start(home, cpus, config)
+    _start(home, cpus, config, desktop=arguments.has("desktop"))
     return 0
 
 
@@ -63,17 +71,18 @@ def ensure_pool() -> Pool:
     return pool
 
 
-def _start(home: Home, cpus: int | None, config: str | None) -> None:
+def _start(home: Home, cpus: int | None, config: str | None, *, desktop: bool = False) -> None:
     from kuntur.settings import load_settings
 
-    for warning in load_settings(home, config).warnings:
+    for warning in load_settings(home, config, desktop=desktop).warnings:
         print(f"WARNING: {warning}", file=sys.stderr)
-    shared = ["--config", os.path.abspath(config)] if config else []
+    for_worker = [*(["--cpus", str(cpus)] if cpus else []), *(["--desktop"] if desktop else [])]
+    config = os.path.abspath(config) if config else ""
     supervisor = None
     if not _holder(home, "pool"):
         with open(home.log("pool"), "wb") as log:
             supervisor = subprocess.Popen(
-                children.command("kuntur.cli.pool.supervisor", str(cpus or ""), *shared),
+                children.command("kuntur.cli.pool.supervisor", config, *for_worker),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -110,7 +119,7 @@ def down(argv: list[str]) -> int:
     # The supervisor goes first, so that it restarts nothing, and the scheduler last, to hear the worker out.
     stopped = [
         _stop(home, "pool", [(signal.SIGKILL, EXIT_SECONDS)]),
-        _stop(home, "worker", [(signal.SIGTERM, VACATE_SECONDS), (signal.SIGQUIT, EXIT_SECONDS)]),
+        _stop(home, "worker", WORKER_STEPS),
         _stop(home, "scheduler", [(signal.SIGTERM, EXIT_SECONDS)]),
     ]
     print("The pool has stopped." if any(stopped) else f"No pool is running in {home.path}.", file=sys.stderr)
@@ -130,6 +139,7 @@ def _stop(home: Home, role: str, steps: list[tuple[signal.Signals, float]]) -> b
     for number, seconds in (*steps, (signal.SIGKILL, EXIT_SECONDS)):
         with suppress(ProcessLookupError):
             os.kill(pid, number)
+            os.kill(pid, signal.SIGCONT)
         if _wait(lambda: _holder(home, role) != pid, seconds):
             return True
     raise KunturError(f"The {role} (process {pid}) will not die. Is a file system hanging?")

@@ -41,10 +41,11 @@ def main() -> None:
     home = Home.from_environment()
     if not locks.acquire(home.lock("pool")):
         return
-    cpus, *shared = sys.argv[1:]
+    config, *for_worker = sys.argv[1:]
+    shared = ["--config", config] if config else []
     roles = [
         Role(home.lock("scheduler"), "server", "--quiet", *shared),
-        Role(home.lock("worker"), "worker", "local", "--quiet", *shared, *(["--cpus", cpus] if cpus else [])),
+        Role(home.lock("worker"), "worker", "local", "--quiet", *shared, *for_worker),
     ]
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     settled_at = time.monotonic() + START_UP_SECONDS

@@ -4,14 +4,14 @@ from msgspec import msgpack
 
 from kuntur.core.values import readable
 from kuntur.protocol.peek import Read
-from kuntur.protocol.porter import Empty, Measure
+from kuntur.protocol.porter import Copy, Empty, Look, Measure, Probe
 from kuntur.protocol.transfer import Done, Interrupted
 from kuntur.system.peek import read_piece
 from kuntur.system.wire import Wire
 from kuntur.transfer import lanes
-from kuntur.worker.porter import disk, transfers
+from kuntur.worker.porter import copying, disk, looking, transfers
 
-Call = transfers.Call | Measure | Empty | Read
+Call = transfers.Call | Measure | Empty | Read | Look | Copy | Probe
 
 _calls: msgpack.Decoder[Call] = msgpack.Decoder(Call)
 
@@ -26,6 +26,14 @@ def answer(worker: Wire) -> None:
             result = Done(disk.disk_kib(call.sandbox))
         elif isinstance(call, Empty):
             disk.empty(call.sandbox)
+            result = Done()
+        elif isinstance(call, Look):
+            result = looking.look(call, worker.has_news)
+        elif isinstance(call, Copy):
+            copying.copy(call, worker.has_news)
+            result = Done()
+        elif isinstance(call, Probe):
+            disk.probe(call.path)
             result = Done()
         else:
             result = transfers.answer(call, worker)

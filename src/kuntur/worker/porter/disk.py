@@ -1,21 +1,40 @@
-"""Measures and empties sandboxes."""
+"""Measures and empties sandboxes, and probes paths that have hung."""
 
 import os
+import stat
 from contextlib import suppress
 
 
 def disk_kib(sandbox: bytes) -> int:
-    size = 0
-    with suppress(RecursionError):
-        for folder, _, names in os.walk(sandbox):
-            for name in names:
+    """Never looks where a link leads, as `os.walk` would, since that may hang."""
+    size, pending = 0, [sandbox]
+    while pending:
+        with suppress(OSError), os.scandir(pending.pop()) as entries:
+            for entry in entries:
                 with suppress(OSError):
-                    size += os.lstat(os.path.join(folder, name)).st_size
+                    if entry.is_dir(follow_symlinks=False):
+                        pending.append(entry.path)
+                    else:
+                        size += entry.stat(follow_symlinks=False).st_size
     return min((size + 1023) // 1024, 1 << 53)
+
+
+def probe(path: bytes) -> None:
+    """Reads, since a file system that hangs may still answer `stat` from a cache."""
+    with suppress(OSError, ValueError):
+        mode = os.stat(path).st_mode
+        if stat.S_ISDIR(mode):
+            with os.scandir(path) as entries:
+                next(entries, None)
+        elif stat.S_ISREG(mode):
+            with open(path, "rb", buffering=0) as file:
+                file.read(4096)
 
 
 def empty(sandbox: bytes) -> None:
     """Moves each directory to the top, since a job's tree may be deeper than a path or the stack allows."""
+    if os.path.islink(sandbox):
+        os.unlink(sandbox)
     pending = [sandbox] if os.path.isdir(sandbox) else []
     for folder in pending:
         with suppress(OSError):
@@ -30,3 +49,5 @@ def empty(sandbox: bytes) -> None:
                         os.unlink(entry.path)
             if folder != sandbox:
                 os.rmdir(folder)
+    with suppress(OSError):
+        os.rmdir(sandbox)

@@ -1,0 +1,43 @@
+"""A worker's decisions, above all when a run must end. Times are the worker's own steady clock.
+
+Each `on_` method of `Worker` takes an event. `drain` hands over what the shell must then do, in order.
+"""
+
+from kuntur.core.worker.effects import (
+    Abandon,
+    Begin,
+    Clear,
+    CopyFiles,
+    DiscardSnapshot,
+    Effect,
+    Fence,
+    HangUp,
+    LookAtFiles,
+    Prepare,
+    ProbePath,
+    Remember,
+    SendCheckpoint,
+    SendOutputs,
+)
+from kuntur.core.worker.link import Worker
+from kuntur.core.worker.tenancy import Stage, Tenancy
+
+__all__ = [
+    "Abandon",
+    "Begin",
+    "Clear",
+    "CopyFiles",
+    "DiscardSnapshot",
+    "Effect",
+    "Fence",
+    "HangUp",
+    "LookAtFiles",
+    "Prepare",
+    "ProbePath",
+    "Remember",
+    "SendCheckpoint",
+    "SendOutputs",
+    "Stage",
+    "Tenancy",
+    "Worker",
+]

@@ -1,0 +1,132 @@
+"""Gets a run ready to be launched: its account, its sandbox, its inputs and its checkpoint."""
+
+import logging
+from functools import lru_cache
+
+from kuntur.classad.engine import quote
+from kuntur.core import files, values
+from kuntur.core import worker as core
+from kuntur.core.program import plan_program
+from kuntur.errors import KunturError
+from kuntur.protocol import link as wire
+from kuntur.protocol import transfer
+from kuntur.protocol.link import Cause, Hold, HoldCode
+from kuntur.worker.keeper.processes import boot_time
+from kuntur.worker.sandboxes import Answer, Sandbox, Sandboxes, ad_file
+from kuntur.worker.shipping import Shipping
+from kuntur.worker.snapshots import Snapshots
+from kuntur.worker.tenants import Tenants
+
+# One at each heartbeat.
+CREATION_TRIES = 3
+
+log = logging.getLogger(__name__)
+
+
+class Preparation:
+    def __init__(
+        self,
+        worker: core.Worker,
+        sandboxes: Sandboxes,
+        tenants: Tenants,
+        shipping: Shipping,
+        snapshots: Snapshots,
+    ) -> None:
+        self._core = worker
+        self._sandboxes = sandboxes
+        self._tenants = tenants
+        self._shipping = shipping
+        self._snapshots = snapshots
+        self._machine_ad = lru_cache(maxsize=4)(self._format_machine_ad)
+
+    def begin(self, order: wire.Start) -> Sandbox | None:
+        """Answers the core, or returns a sandbox that needs `fill`."""
+        try:
+            sandbox = self._sandbox_for(order)
+        except KunturError as error:
+            hold = Hold(values.readable(f"Cannot prepare the job: {error}"[:2000]), HoldCode.CANNOT_START)
+            self._core.on_not_prepared(order.run, hold, boot_time())
+        except OSError as error:
+            fault = self._fault(order.run, error)
+            self._core.on_not_prepared(order.run, fault, boot_time(), Cause.MACHINE_FAULT)
+        else:
+            if order.ticket is not None:
+                return sandbox
+            self._core.on_prepared(order.run, values.readable(sandbox.place.sandbox), 0, boot_time())
+        return None
+
+    def _sandbox_for(self, order: wire.Start) -> Sandbox:
+        known = self._sandboxes.by_run
+        if (sandbox := known.get(order.run)) is None:
+            place = self._tenants.place_for(order, self._sandboxes.path_for(order.run), known.values())
+            sandbox = known[order.run] = Sandbox(order, place)
+        if sandbox.program is None:
+            self._sandboxes.create(sandbox, self._slot_ad(order))
+            if order.ticket:
+                files.plan_files(sandbox.job)
+            sandbox.program = plan_program(order, sandbox.job, sandbox.place)
+        return sandbox
+
+    def _fault(self, run: int, error: OSError) -> Hold | None:
+        """A moment's trouble, such as a disk that another job's clearing will free, is waited out."""
+        reason = f"Cannot make the sandbox {values.readable(self._sandboxes.path_for(run))}: {error.strerror}"
+        if sandbox := self._sandboxes.by_run.get(run):
+            sandbox.failed_creations += 1
+            if sandbox.failed_creations == 1:
+                log.warning("%s. Trying again.", reason)
+            if sandbox.failed_creations < CREATION_TRIES:
+                return None
+        return Hold(reason, HoldCode.CANNOT_START, error.errno or 0)
+
+    def _slot_ad(self, order: wire.Start) -> bytes:
+        name, size = self._core.name, order.allocation
+        own = {
+            "Name": quote(f"slot1_{order.slot}@{name}"),
+            "Cpus": str(size.cpus),
+            "Memory": str(size.memory),
+            "Disk": str(size.disk),
+            **{f"Assigned{resource}": quote(ids) for resource, ids in order.assigned.items()},
+        }
+        # Each link brings a new attempt, and a changed ad a new link.
+        return self._machine_ad(name, self._core.hello.attempt, tuple(own)) + ad_file(own)
+
+    def _format_machine_ad(self, name: str, attempt: int, left_out: tuple[str, ...]) -> bytes:
+        hello = self._core.hello
+        ad = hello.ad | {
+            "MyType": '"Machine"',
+            "Machine": quote(name),
+            "SlotID": "1",
+            "SlotType": '"Dynamic"',
+            "TotalCpus": f"{hello.capacity.cpus}.0",
+            "TotalMemory": str(hello.capacity.memory),
+        }
+        keys = {key.lower() for key in left_out}
+        return ad_file({key: text for key, text in ad.items() if key.lower() not in keys})
+
+    async def fill(self, sandbox: Sandbox) -> None:
+        run = sandbox.order.run
+        inputs = await self._shipping.fetch_inputs(sandbox)
+        if not isinstance(inputs, transfer.Fetched):
+            self._core.on_not_prepared(run, lasting_failure(run, inputs), boot_time())
+            return
+        sandbox.baseline, size, restored = inputs.baseline, inputs.size, None
+        if sandbox.order.resumes and self._core.runs[run].stage is core.Stage.PREPARING:
+            saved = await self._shipping.restore(sandbox)
+            if not isinstance(saved, transfer.Fetched):
+                hold = lasting_failure(run, saved)
+                self._core.on_not_prepared(run, hold, boot_time(), Cause.BAD_CHECKPOINT)
+                return
+            # What was restored counts as changed, so that later checkpoints and the outputs have it too.
+            sandbox.baseline = {
+                name: was for name, was in inputs.baseline.items() if name not in saved.baseline
+            }
+            size += saved.size
+            sight = await self._snapshots.look(sandbox, core.LookAtFiles(run, has_processes=False))
+            restored = None if isinstance(sight, str) else sight
+        self._core.on_prepared(run, values.readable(sandbox.place.sandbox), size, boot_time(), restored)
+
+
+def lasting_failure(run: int, answer: Answer | None) -> Hold | None:
+    if isinstance(answer, transfer.Interrupted):
+        log.info("Run %d: a transfer was interrupted: %s", run, answer.reason)
+    return answer.hold if isinstance(answer, transfer.Failed) else None
