@@ -3,7 +3,7 @@
 from kuntur.classad.errors import ExpressionError
 from kuntur.classad.frames import Evaluation, Frame
 from kuntur.classad.parser import parse, parse_old
-from kuntur.classad.references import References, conjuncts, references
+from kuntur.classad.references import References, conjuncts, disjuncts, equated, references
 from kuntur.classad.scopes import EMPTY, Scope, TextScope
 from kuntur.classad.spelling import is_attribute_name, quote
 from kuntur.classad.syntax import Expr, Literal, as_expr
@@ -25,6 +25,8 @@ __all__ = [
     "TextScope",
     "Val",
     "conjuncts",
+    "disjuncts",
+    "equated",
     "evaluate",
     "evaluate_attribute",
     "is_attribute_name",

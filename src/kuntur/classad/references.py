@@ -1,7 +1,9 @@
 """What an expression may read, as far as its text shows."""
 
+from collections.abc import Sequence
+
 from kuntur.classad.frames import RESERVED
-from kuntur.classad.syntax import Call, Chain, Expr, Name, Select, ungrouped
+from kuntur.classad.syntax import Call, Chain, Expr, ListExpr, Literal, Name, Select, ungrouped
 
 _CLOCK_NAME = "currenttime"
 _AD_NAMES = RESERVED.keys() - {_CLOCK_NAME}
@@ -63,7 +65,35 @@ def references(expr: Expr) -> References:
 
 def conjuncts(expr: Expr) -> list[Expr]:
     """The conditions that `&&` joins, looking through parentheses, which are dropped."""
+    return _operands(expr, "&&")
+
+
+def disjuncts(expr: Expr) -> list[Expr]:
+    return _operands(expr, "||")
+
+
+def _operands(expr: Expr, operator: str) -> list[Expr]:
     expr = ungrouped(expr)
-    if isinstance(expr, Chain) and expr.operators[0] == "&&":
-        return [condition for child in expr.children for condition in conjuncts(child)]
+    if isinstance(expr, Chain) and expr.operators[0] == operator:
+        return [operand for child in expr.children for operand in _operands(child, operator)]
     return [expr]
+
+
+def equated(expr: Expr) -> tuple[str, set[int]] | None:
+    """For `Name == 3` or `member(Name, {3, 4})`: the name, and the whole numbers for which it is true."""
+    sides = [ungrouped(child) for child in expr.children]
+    if isinstance(expr, Chain) and list(expr.operators) in (["=="], ["=?="], ["is"]):
+        name, other = sides if isinstance(sides[1], Literal) else reversed(sides)
+        choices: Sequence[Expr] = [other]
+    elif (
+        isinstance(expr, Call) and expr.key == "member" and len(sides) == 2 and isinstance(sides[1], ListExpr)
+    ):
+        name, choices = sides[0], sides[1].children
+    else:
+        return None
+    numbers = [each.value for each in choices if isinstance(each, Literal) and type(each.value) is int]
+    if len(numbers) == len(choices) and (
+        isinstance(name, Name) or (isinstance(name, Select) and name.side == "my")
+    ):
+        return name.key, set(numbers)
+    return None

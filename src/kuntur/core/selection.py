@@ -6,6 +6,7 @@ from operator import itemgetter
 
 from kuntur.classad.engine import Expr, evaluate, is_true, parse
 from kuntur.core.job import Job
+from kuntur.core.job_ids import confined_to
 from kuntur.core.queue import PROC_BITS, Queue
 from kuntur.protocol.api import Selection
 from kuntur.protocol.jobs import ABSENT, Ad, JobRows
@@ -23,18 +24,24 @@ class Selector:
     def __init__(self, selection: Selection, wall: float) -> None:
         self._wall = wall
         self._owners = frozenset(selection.owners)
+        self._only_of: frozenset[str] = frozenset()
         self._constraint = None if selection.constraint is None else parse(selection.constraint)
         self._named: dict[int, Ranges] = {}
-        whole = {job.cluster for job in selection.ids if job.proc is None}
+        ids = {(job.cluster, job.proc) for job in selection.ids}
+        self._is_confined = bool(ids)
+        if self._constraint and not ids and (implied := confined_to(self._constraint)) is not None:
+            # The owners then narrow the ids down, whereas they add to ids that were given.
+            ids, self._is_confined, self._only_of, self._owners = implied, True, self._owners, frozenset()
+        whole = {cluster for cluster, proc in ids if proc is None}
         for cluster in whole:
             self._named[cluster] = [(0, ALL_PROCS)]
-        for cluster, proc in sorted({(job.cluster, job.proc or 0) for job in selection.ids}):
+        for cluster, proc in sorted({(cluster, proc or 0) for cluster, proc in ids}):
             if cluster not in whole:
                 self._named.setdefault(cluster, []).append((proc, proc + 1))
 
     def regions(self) -> list[tuple[int, int, int]] | None:
         """(cluster, start, stop) for everything that can match, or None if any job can."""
-        if self._owners or not self._named:
+        if self._owners or not self._is_confined:
             return None
         return [(cluster, *procs) for cluster in sorted(self._named) for procs in self._named[cluster]]
 
@@ -46,7 +53,9 @@ class Selector:
         return self.meeting(self._constraint, job, named, stop)
 
     def _named_among(self, job: Job, start: int, stop: int) -> Ranges:
-        if job.cluster.owner in self._owners or not (self._owners or self._named):
+        if self._only_of and job.cluster.owner not in self._only_of:
+            return []
+        if job.cluster.owner in self._owners or not (self._owners or self._is_confined):
             return [(start, stop)]
         named = self._named.get(job.cluster.id, [])
         first, last = bisect_right(named, start, key=itemgetter(1)), bisect_left(named, (stop,))

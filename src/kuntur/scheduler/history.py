@@ -21,7 +21,9 @@ class History:
     def __init__(self, store: Store, pool: str) -> None:
         self._store = store
         self._reader = ThreadPoolExecutor(1, "history")
-        self._cluster = lru_cache(CLUSTERS_CACHED)(lambda number: Cluster(store.cluster(number), pool))
+        self._cluster = lru_cache(CLUSTERS_CACHED)(
+            lambda number: Cluster(record, pool) if (record := store.cluster(number)) else None
+        )
 
     async def walk(
         self, selector: Selector, until: Expr | None, oldest_first: bool
@@ -41,9 +43,12 @@ class History:
                         return
 
     async def _page(self, serials: Sequence[int]) -> list[Job]:
-        return await self._off_loop(
-            lambda: [Job(self._cluster(span.cluster), span) for span in self._store.history(serials)]
-        )
+        def read() -> list[Job]:
+            # A cluster may be forgotten between the two reads.
+            spans = self._store.history(serials)
+            return [Job(cluster, span) for span in spans if (cluster := self._cluster(span.cluster))]
+
+        return await self._off_loop(read)
 
     async def _off_loop(self, work: Callable[[], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._reader, work)
