@@ -48,7 +48,11 @@ class Bench:
         self.effects += batch.effects
         if batch.changes:
             self.store.commit(statements_for(batch.changes))
-            self.events += [msgpack.decode(row.entry, type=Entry).event for row in batch.changes.outbox]
+            self.events += [
+                msgpack.decode(row.entry, type=Entry).event
+                for row in batch.changes.outbox
+                if row.log.path.startswith(b"/")
+            ]
         self.started += [f"{run.cluster}.{run.proc}" for run in self.state.runs.values() if run.id > known]
 
     def _next(self):

@@ -97,7 +97,10 @@ class _Watch:
             counts = _counts(progress.queued, self._total, failed)
             self._display.update(counts)
             if not counts.idle and not counts.running:
-                return progress
+                if not progress.due_for_release:
+                    return progress
+                time.sleep(POLL_SECONDS)
+                continue
             if counts.running or progress.unmatched < counts.idle:
                 give_up_at = None
             elif give_up_at is None:

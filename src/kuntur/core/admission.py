@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from itertools import chain, groupby
 
 from kuntur.classad.engine import ExpressionError, TextScope, is_attribute_name, parse, quote
-from kuntur.core import materialization, values
+from kuntur.core import mail, materialization, values
 from kuntur.core.job import PLAIN_LITERAL, Job
+from kuntur.core.mail import MailRules
 from kuntur.core.state import Caller, State
 from kuntur.core.support import check_support
 from kuntur.errors import KunturError
@@ -65,9 +66,9 @@ def check(request: Submit) -> Iterator[None]:
             yield
 
 
-def warnings(request: Submit) -> list[str]:
+def warnings(request: Submit, rules: MailRules | None = None) -> list[str]:
     """Raises KunturError for jobs that this release cannot run at all."""
-    return check_support(_attributes(request))
+    return [*check_support(_attributes(request)), *mail.warnings(_attributes(request), rules or MailRules())]
 
 
 def _check_shape(spec: ClusterSpec) -> None:

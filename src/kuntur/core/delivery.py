@@ -4,7 +4,7 @@ import hmac
 
 from msgspec.structs import replace
 
-from kuntur.core import checkpoints, endings, runs, spool, spool_access
+from kuntur.core import checkpoints, endings, runs, spool, spool_access, wording
 from kuntur.core.job import Job
 from kuntur.core.state import State
 from kuntur.errors import KunturError
@@ -86,7 +86,7 @@ def on_published(state: State, receipt: Published) -> None:
         run.usage = job.span.usage = replace(run.usage, disk_kib=max(run.usage.disk_kib, manifest.disk_kib))
         if manifest.missing:
             # The exit comes first, since a crash is the usual reason for a missing file.
-            reason = f"The job {runs.outcome(run.exit)} {manifest.missing.reason}"
+            reason = f"The job {wording.outcome(run.exit)} {manifest.missing.reason}"
             endings.hold_after(state, job, run, replace(manifest.missing, reason=reason))
         else:
             state.log(job, joblog.FileTransfer(output=True, finished=True))
@@ -101,7 +101,7 @@ def on_delivery_failed(state: State, run: Run, report: DeliveryFailed) -> None:
 def _fail(state: State, job: Job, run: Run, problem: Hold) -> None:
     assert run.exit is not None
     reason = (
-        f"The job {runs.outcome(run.exit)}, but its results could not be delivered: {problem.reason}. "
+        f"The job {wording.outcome(run.exit)}, but its results could not be delivered: {problem.reason}. "
         f"They wait on {run.host.name} for {PARKED_SECONDS // 3600} hours: mend this and release the job"
     )
     runs.park(state, run)

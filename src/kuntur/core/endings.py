@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from kuntur.core import checkpoints, policy, runs, stalls
+from kuntur.core import checkpoints, policy, runs, stalls, wording
 from kuntur.core.health import QUICK_SECONDS
 from kuntur.core.job import Job
 from kuntur.core.policy import Deed
@@ -48,13 +48,13 @@ def _on_exit(state: State, job: Job, run: Run, exit: joblog.Exit) -> None:
     machine, has_failed = state.machines[run.host.life], not succeeded(job, exit)
     if has_failed and (run.ended or 0) - (run.executed or run.began) < QUICK_SECONDS:
         state.health.on_quick_failure(
-            machine, run.cluster, f"({run.cluster}.{run.proc}) {runs.outcome(exit)}"
+            machine, run.cluster, f"({run.cluster}.{run.proc}) {wording.outcome(exit)}"
         )
     else:
         state.health.on_success(machine, run.cluster)
     if has_failed and checkpoints.is_suspect(job, run):
         checkpoints.drop_newest(state, job, run)
-        reason = f"The job {runs.outcome(exit)} soon after it resumed, so it tries the checkpoint before"
+        reason = f"The job {wording.outcome(exit)} soon after it resumed, so it tries the checkpoint before"
         runs.evict(state, job, run, Hold(reason, VacateCode.REQUEUED), exit)
     elif run.transfers:
         runs.deliver(state, job, run)

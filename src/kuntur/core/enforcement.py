@@ -1,5 +1,6 @@
 """Applies the periodic policies: at once to a job that changes, and every second where time matters."""
 
+from itertools import islice
 from typing import NamedTuple
 
 from kuntur.core import actions, policy
@@ -57,6 +58,21 @@ def run_slice(state: State) -> None:
                 line[cluster, first, stop] = (status, first)
         elif turn.job and policy.depends_on_time(turn.job, state.settings.policy):
             watch.timed.setdefault((cluster, first, stop), (status, first))
+
+
+def due_for_release(state: State, clusters: list[int]) -> int:
+    """How many held jobs policy will release within a day, as far as the first few show."""
+    queue, rules, count = state.queue, state.settings.policy, 0
+    for number in clusters:
+        if (cluster := queue.clusters.get(number)) is None or not queue.cluster_totals[number][Status.HELD]:
+            continue
+        if "periodicrelease" in cluster.keys or "PeriodicRelease" in rules.system:
+            held = (
+                span for span in queue.within(number, 0, cluster.spec.count) if span.status is Status.HELD
+            )
+            for span in islice(held, JOBS_PER_SLICE):
+                count += span.count * policy.will_be_released(queue.job(span), rules, state.now.wall)
+    return count
 
 
 class _Turn(NamedTuple):

@@ -5,13 +5,11 @@ the same worker vouches that its processes are gone; or the worker has not been 
 lease. A closed connection proves nothing.
 """
 
-from datetime import UTC, datetime
-
 from msgspec import Struct
 from msgspec.structs import replace
 
 from kuntur.classad.engine import ExpressionError, is_attribute_name, parse
-from kuntur.core import delivery, endings, runs, stalls
+from kuntur.core import delivery, endings, runs, stalls, wording
 from kuntur.core.machine import Machine
 from kuntur.core.state import HangUp, Link, State, Timer
 from kuntur.protocol import joblog
@@ -243,8 +241,9 @@ def on_machine_timer(state: State, life: str) -> None:
     if now.steady < silent_at:
         state.set_timer(silent_at, Timer.MACHINE, life)
         return
-    since = datetime.fromtimestamp(now.wall - (now.steady - machine.heard) + now.utc_offset, UTC)
-    silence = f"the worker has been silent since {since:%Y-%m-%d %H:%M:%S}"
+    silence = (
+        f"the worker has been silent since {wording.moment(now.wall - (now.steady - machine.heard), now)}"
+    )
     if machine.link is not None:
         disconnect(state, machine, silence)
     due = [now.steady + wire.SILENCE_SECONDS]

@@ -1,4 +1,4 @@
-"""Job log entries on their way to their files.
+"""Job log entries on their way to their files, and letters on their way to their addresses.
 
 An entry is committed with the change that it tells of, and deleted on the courier's receipt. Each log
 has one order in flight. After any failure the next order is marked doubtful, and the courier looks at
@@ -6,6 +6,7 @@ what the file holds past the last receipt's offset before it writes.
 """
 
 from collections import deque
+from collections.abc import Container, Iterator
 from itertools import islice
 
 from msgspec import Struct, msgpack
@@ -14,11 +15,15 @@ from kuntur.core.clock import Now
 from kuntur.core.queue import Journal
 from kuntur.protocol.courier import ORDER_ROWS, AppendLog, LogWritten
 from kuntur.protocol.joblog import Entry
+from kuntur.protocol.mail import MAILTO, Letter, Postage, SendMail
 from kuntur.protocol.records import Counters, LogKey, OutboxRow, Snapshot
 
 # What a stuck log has beyond this waits in the store alone.
 ROWS_IN_MEMORY = 4 * ORDER_ROWS
+# An order that has been out for a second may hang for good, and no longer counts among the first.
 ORDERS_IN_FLIGHT = 64
+SLOW_ORDERS_MAX = 2048
+LETTERS_IN_FLIGHT = 4
 RETRY_SECONDS_MAX = 60.0
 GIVE_UP_SECONDS = 7 * 86400.0
 # Entries carry the second in which they were made, so older ones cannot be mistaken for new ones.
@@ -60,11 +65,19 @@ class Outbox:
         }
         for log in self.logs.values():
             log.doubtful = log.backlog > 0
-        self._due = dict.fromkeys(snapshot.backlogs)
-        self._in_flight: set[LogKey] = set()
+        self._due: dict[LogKey, None] = {}
+        self._due_mail: dict[LogKey, None] = {}
+        self._in_flight: dict[LogKey, float] = {}
+        self._slow: set[LogKey] = set()
+        self._mail_in_flight: set[LogKey] = set()
+        for key in snapshot.backlogs:
+            self._mark_due(key)
         self._failing: dict[LogKey, Log] = {}
 
-    def add(self, key: LogKey, entry: Entry, now: Now) -> None:
+    def _mark_due(self, key: LogKey) -> None:
+        (self._due_mail if key.path.startswith(MAILTO) else self._due)[key] = None
+
+    def add(self, key: LogKey, entry: Entry | Letter, now: Now) -> None:
         if (log := self.logs.get(key)) is None:
             log = self.logs[key] = Log(0, 0, False, now.steady)
         if not log.backlog:
@@ -77,25 +90,34 @@ class Outbox:
         log.backlog += 1
         # Whoever submits to a log again has probably mended it.
         log.retry_at = min(log.retry_at, now.steady + 1)
-        self._due[key] = None
+        self._mark_due(key)
 
-    def orders(self) -> list[AppendLog | Refill]:
-        orders: list[AppendLog | Refill] = []
+    def orders(self, postage: Postage | None, now: Now) -> Iterator[AppendLog | SendMail | Refill]:
         while self._due and len(self._in_flight) < ORDERS_IN_FLIGHT:
-            key = next(iter(self._due))
-            del self._due[key]
-            log = self.logs.get(key)
-            if log is None or not log.backlog or log.in_flight or log.refilling or key in self._failing:
-                continue
-            if len(log.rows) < min(log.backlog, ORDER_ROWS):
-                log.refilling = True
-                orders.append(Refill(key))
-                continue
-            entries = [row.entry for row in islice(log.rows, ORDER_ROWS)]
-            log.in_flight = len(entries)
-            self._in_flight.add(key)
-            orders.append(AppendLog(key.owner, key.path, entries, log.offset, log.doubtful))
-        return orders
+            if isinstance(key := self._next(self._due), Refill):
+                yield key
+            elif key:
+                log = self.logs[key]
+                entries = [row.entry for row in islice(log.rows, ORDER_ROWS)]
+                log.in_flight, self._in_flight[key] = len(entries), now.steady
+                yield AppendLog(key.owner, key.path, entries, log.offset, log.doubtful)
+        while self._due_mail and len(self._mail_in_flight) < LETTERS_IN_FLIGHT:
+            if isinstance(key := self._next(self._due_mail), Refill):
+                yield key
+            elif key:
+                # One at a time, since a letter that has gone cannot be looked for as a log's entry can.
+                self.logs[key].in_flight = 1
+                self._mail_in_flight.add(key)
+                yield SendMail(key.owner, key.path, self.logs[key].rows[0].entry, postage)
+
+    def _next(self, due: dict[LogKey, None]) -> LogKey | Refill | None:
+        key = next(iter(due))
+        del due[key]
+        log = self.logs.get(key)
+        if log is None or not log.backlog or log.in_flight or log.refilling or key in self._failing:
+            return None
+        log.refilling = len(log.rows) < min(log.backlog, ORDER_ROWS)
+        return Refill(key) if log.refilling else key
 
     def is_writing(self, owner: str, serial: int, since: float) -> bool:
         """Whether an entry up to `serial` is on its way to a log of this owner's that has moved `since`."""
@@ -105,14 +127,16 @@ class Outbox:
     def on_refilled(self, event: Refilled) -> None:
         log = self.logs[event.log]
         log.rows, log.refilling = deque(event.rows), False
-        self._due[event.log] = None
+        self._mark_due(event.log)
 
     def on_written(self, receipt: LogWritten, now: Now) -> None:
         key = LogKey(receipt.owner, receipt.path)
         if (log := self.logs.get(key)) is None or not log.in_flight:
             return
         sent, log.in_flight = log.in_flight, 0
-        self._in_flight.discard(key)
+        self._in_flight.pop(key, None)
+        self._slow.discard(key)
+        self._mail_in_flight.discard(key)
         log.error = receipt.error
         log.doubtful = bool(receipt.error)
         stalled = now.steady - log.last_progress
@@ -126,18 +150,28 @@ class Outbox:
         if not receipt.error:
             log.offset = self._journal.changes.offsets[key] = receipt.offset
             log.last_progress = now.steady
-        self._due[key] = None
+        self._mark_due(key)
 
     def on_courier_restarted(self) -> None:
-        for key in sorted(self._in_flight, key=lambda key: (key.owner, key.path)):
+        for key in sorted(
+            {*self._in_flight, *self._slow, *self._mail_in_flight}, key=lambda key: (key.owner, key.path)
+        ):
             self.logs[key].in_flight, self.logs[key].doubtful = 0, True
-            self._due[key] = None
-        self._in_flight.clear()
+            self._mark_due(key)
+        for orders in (self._in_flight, self._slow, self._mail_in_flight):
+            orders.clear()
 
-    def retry(self, now: Now) -> None:
-        for key in [key for key, log in self._failing.items() if log.retry_at <= now.steady]:
+    def retry(self, now: Now, owners: Container[str] = ()) -> None:
+        """The logs of `owners` are tried again at once."""
+        for key in [key for key, sent in self._in_flight.items() if sent + 1 <= now.steady]:
+            if len(self._slow) < SLOW_ORDERS_MAX:
+                del self._in_flight[key]
+                self._slow.add(key)
+        for key in [
+            key for key, log in self._failing.items() if log.retry_at <= now.steady or key.owner in owners
+        ]:
             del self._failing[key]
-            self._due[key] = None
+            self._mark_due(key)
 
     def prune(self, now: Now) -> None:
         horizon = now.steady - OFFSET_KEPT_SECONDS

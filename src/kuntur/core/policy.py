@@ -108,6 +108,11 @@ def periodic(job: Job, rules: PolicyRules, wall: float) -> Verdict | None:
     return None
 
 
+def will_be_released(job: Job, rules: PolicyRules, wall: float) -> bool:
+    verdict = periodic(job, rules, wall + 86400)
+    return verdict is not None and verdict.deed is Deed.RELEASE
+
+
 def _may_release(job: Job, wall: float) -> bool:
     span = job.span
     if span.hold is None or span.hold.code == HoldCode.USER_REQUEST:

@@ -10,7 +10,6 @@ other until that one has been dropped.
 """
 
 import hmac
-import signal
 
 from msgspec.structs import replace
 
@@ -19,6 +18,7 @@ from kuntur.core.job import Job
 from kuntur.core.machine import Machine
 from kuntur.core.matching import Match
 from kuntur.core.state import State, Timer
+from kuntur.core.wording import outcome as outcome
 from kuntur.protocol import joblog
 from kuntur.protocol.courier import Discard
 from kuntur.protocol.jobs import DEFAULT_REQUESTS, Status
@@ -348,13 +348,6 @@ def drop(state: State, run: Run) -> None:
     # No sooner: a run's deliveries share their temporaries, and a slow Discard would delete the next one's.
     if run.manifest and run.phase is not Phase.PUBLISHING:
         state.effects.append(Discard(run.owner, run.manifest.renames))
-
-
-def outcome(exit: joblog.Exit) -> str:
-    if not exit.by_signal:
-        return f"exited with code {exit.code}"
-    names = {number.value: f" ({number.name})" for number in signal.Signals}
-    return f"was killed by signal {exit.code}{names.get(exit.code, '')}"
 
 
 def report_of(job: Job, run: Run) -> joblog.RunReport:

@@ -111,6 +111,7 @@ def _every_second(state: State, key: str) -> None:
         state.matchmaker.stir(machine)
     enforcement.begin_round(state)
     stalls.release(state)
+    state.mailroom.send_digests(state.settings.mail, state.now)
     checkpoints.prune_departed(state)
     if state.has_abandoned_transfers:
         delivery.forget_finished_runs(state)
@@ -177,7 +178,7 @@ def drain(state: State, now: Now) -> Batch:
         if link := state.links.get(number):
             link.sent += 1
             effects.append(Send(number, Orders(link.sent, items)))
-    effects += state.outbox.orders()
+    effects += state.outbox.orders(state.settings.mail.postage, now)
     changes = state.journal.take()
     if changes == Changes():
         return Batch(None, effects)

@@ -20,11 +20,15 @@ def on_activity(state: State, report: Activity) -> None:
     steady, active = state.now.steady, [moving.run for moving in report.moving if not moving.queued]
     known.moving_since = {run: known.moving_since.get(run, steady - 1) for run in active}
     known.moving_seconds = {run: round(steady - since, 1) for run, since in known.moving_since.items()}
+    before = {owner: {stuck.below for stuck in stalls} for owner, stalls in known.by_owner.items()}
     known.by_owner = {
         owner: traffic.noted(stalls, known.by_owner.get(owner, ()), state.now.wall)
         for owner, stalls in report.stalls.items()
         if stalls
     }
+    still = {owner: {stuck.below for stuck in stalls} for owner, stalls in known.by_owner.items()}
+    if recovered := {owner for owner, stuck in before.items() if stuck - still.get(owner, set())}:
+        state.outbox.retry(state.now, recovered)
     for stalls in known.by_owner.values():
         for stuck in stalls:
             if (run := state.runs.get(stuck.run)) and run.phase is Phase.STARTING and run.stop_reason is None:

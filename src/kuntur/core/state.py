@@ -1,6 +1,7 @@
 """Everything that a scheduler knows, and the effects that it owes the world."""
 
 import heapq
+import math
 import posixpath
 from collections.abc import Callable
 from enum import Enum
@@ -12,6 +13,7 @@ from kuntur.core.clock import Now
 from kuntur.core.health import Health
 from kuntur.core.job import Job
 from kuntur.core.machine import Machine
+from kuntur.core.mail import Mailroom, MailRules
 from kuntur.core.matching import Matchmaker
 from kuntur.core.outbox import Outbox, Refill
 from kuntur.core.policy import PolicyRules
@@ -22,6 +24,7 @@ from kuntur.protocol.courier import CourierOrder, Grant
 from kuntur.protocol.joblog import AnyEvent, Entry
 from kuntur.protocol.jobs import Status
 from kuntur.protocol.link import AnyOrder, Orders
+from kuntur.protocol.mail import SendMail
 from kuntur.protocol.records import LogKey, Run, Snapshot
 
 
@@ -37,6 +40,9 @@ class Settings(Struct, frozen=True):
     spool: bytes = b"/spool"
     sharing: SharingRules = SharingRules()
     policy: PolicyRules = PolicyRules()
+    mail: MailRules = MailRules()
+    history_days: float = math.inf
+    history_records: int = 1 << 62
 
 
 class Caller(Struct, frozen=True):
@@ -57,7 +63,7 @@ class SwitchCourier(Struct, frozen=True):
     """Orders before this were meant for a courier that has died, and must not reach the new one."""
 
 
-Effect = Send | HangUp | SwitchCourier | CourierOrder | Refill
+Effect = Send | HangUp | SwitchCourier | CourierOrder | SendMail | Refill
 
 
 class Link:
@@ -106,6 +112,7 @@ class State:
         self.queue = Queue(snapshot, self.journal, settings.name)
         self.matchmaker = Matchmaker(self.queue, self.journal, snapshot, settings.sharing, now)
         self.outbox = Outbox(snapshot, self.journal, self.counters, now)
+        self.mailroom = Mailroom(self.queue, self.outbox, self.journal, snapshot)
         self.credentials = {credential.id: credential for credential in snapshot.credentials}
         self.drained = set(snapshot.drained)
         self.spool_tickets: dict[str, tuple[Grant, bool, float]] = {}
@@ -136,6 +143,8 @@ class State:
     def log(self, job: Job, event: AnyEvent | Callable[[Job], AnyEvent], wall: float | None = None) -> None:
         """Logs an event for each job of the span, in one entry wherever they share a log and an event."""
         span = job.span
+        if not callable(event):
+            self.mailroom.on_event(job, event, self.settings.mail, self.now)
 
         def look(proc: int) -> tuple[bytes, AnyEvent] | None:
             job.proc = proc

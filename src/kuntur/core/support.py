@@ -31,7 +31,6 @@ NOT_ACTED_ON: dict[str, _Row] = {
     "isnoopjob": ("noop_job", _OFF),
     "jobadinformationattrs": ("job_ad_information_attrs", ()),
     "jobmachineattrs": ("job_machine_attrs", ()),
-    "jobnotification": ("notification", _ZERO),
     "jobstarterlog": ("starter_log", ()),
     "lastmatchlistlength": ("match_list_length", _ZERO),
     "manifestdesired": ("manifest", _OFF),

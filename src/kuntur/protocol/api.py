@@ -154,13 +154,15 @@ class Progress(Struct, frozen=True):
 
     `failed` counts those that left it without success, for clusters that still have a job in it.
     Once none is running, `unmatched` counts the idle jobs that no machine could run even if it were
-    empty, and `unmatched_reason` explains one of them.
+    empty, and `unmatched_reason` explains one of them. `due_for_release` counts held jobs that their policy
+    will release.
     """
 
     queued: dict[Status, int]
     failed: int
     unmatched: int
     unmatched_reason: str
+    due_for_release: int = 0
 
 
 class SpoolAccess(Request, frozen=True):

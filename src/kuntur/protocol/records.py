@@ -216,6 +216,18 @@ class OutboxRow(Struct, frozen=True):
     entry: bytes
 
 
+class Digest(Struct, omit_defaults=True):
+    """What has befallen a big cluster's jobs `since` its last mail: counts and examples, by outcome."""
+
+    cluster: int
+    address: str
+    owner: str
+    title: str
+    since: int
+    counts: dict[str, int] = {}
+    examples: dict[str, list[str]] = {}
+
+
 class Counters(Struct):
     """The last number of each kind that was given out."""
 
@@ -243,6 +255,7 @@ class Changes(Struct):
     credentials: dict[str, Credential | None] = {}
     drained: dict[str, bool] = {}
     shares: dict[str, Share | None] = {}
+    digests: dict[tuple[int, str], Digest | None] = {}
 
 
 class Snapshot(Struct):
@@ -259,3 +272,4 @@ class Snapshot(Struct):
     credentials: list[Credential] = []
     drained: list[str] = []
     shares: dict[str, Share] = {}
+    digests: list[Digest] = []

@@ -16,6 +16,7 @@ from kuntur.protocol.courier import (
     CourierReport,
     CourierSettings,
 )
+from kuntur.protocol.mail import SendMail
 from kuntur.scheduler.engine import Engine
 from kuntur.system import children
 from kuntur.system.async_wire import AsyncWire
@@ -32,7 +33,7 @@ class CourierLink:
         self._wire: AsyncWire[CourierReport] | None = None
         self._next_wires: deque[AsyncWire[CourierReport]] = deque()
         self._door: socket.socket | None = None
-        engine.performers |= dict.fromkeys(get_args(CourierOrder), self._order)
+        engine.performers |= dict.fromkeys((*get_args(CourierOrder), SendMail), self._order)
         engine.performers[SwitchCourier] = self._switch
 
     async def run(self) -> None:
@@ -60,7 +61,7 @@ class CourierLink:
     def _switch(self, effect: SwitchCourier) -> None:
         self._wire = self._next_wires.popleft()
 
-    def _order(self, order: CourierOrder) -> None:
+    def _order(self, order: CourierOrder | SendMail) -> None:
         if self._wire:
             self._wire.send(order)
 

@@ -21,6 +21,8 @@ T = TypeVar("T")
 # A reply waits this long, at most, for the job logs to catch up with what it says.
 LOG_PATIENCE_SECONDS = 0.5
 STALL_SECONDS = 3.0
+HISTORY_SLICE = 500
+HISTORY_CHECK_SECONDS = 5.0
 
 
 def now() -> Now:
@@ -109,6 +111,17 @@ class Engine:
                     self.performers[type(effect)](effect)
             if released:
                 released.set_result(None)
+
+    async def forget_old_history(self) -> None:
+        """A slice at a time, between commits."""
+        loop = asyncio.get_running_loop()
+        while True:
+            settings = self.state.settings
+            before = time.time() - settings.history_days * 86400
+            forgotten = await loop.run_in_executor(
+                self._committer, self._store.forget_history, before, settings.history_records, HISTORY_SLICE
+            )
+            await asyncio.sleep(0.05 if forgotten == HISTORY_SLICE else HISTORY_CHECK_SECONDS)
 
     def close(self) -> None:
         self._committer.shutdown()

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from kuntur import __version__
 from kuntur.classad.engine import TextScope, evaluate, is_true, parse
-from kuntur.core import actions, admission, analysis, editing, spool_access, values
+from kuntur.core import actions, admission, analysis, editing, enforcement, spool_access, values
 from kuntur.core.job import Job
 from kuntur.core.selection import Ranges, Selector, first_of, project, walk
 from kuntur.protocol import api
@@ -76,7 +76,7 @@ class JobRoutes:
         pace = http.Pace()
         for _ in admission.check(submission):
             await pace.breathe()
-        warnings = admission.warnings(submission)
+        warnings = admission.warnings(submission, self._engine.state.settings.mail)
         with self._engine.deciding() as state:
             admission.submit(state, caller, submission)
         stuck, reason = analysis.unmatched(state, [spec.cluster for spec in submission.clusters])
@@ -176,7 +176,8 @@ class JobRoutes:
         unmatched = (
             (0, "") if count(Status.RUNNING) else analysis.unmatched(self._engine.reading(), query.clusters)
         )
-        return await self._reply(api.Progress(queued, failed, *unmatched))
+        due = enforcement.due_for_release(self._engine.reading(), query.clusters)
+        return await self._reply(api.Progress(queued, failed, *unmatched, due))
 
     async def _log_backlog(self, request: web.Request) -> web.Response:
         caller, query = self._gate.user(request), await http.read(request, api.LogQuery)

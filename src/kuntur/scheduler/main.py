@@ -70,6 +70,9 @@ async def serve(home: Home, settings: Settings, listen: tuple[str, int] | None, 
             os.fsencode(spool),
             settings.sharing,
             settings.policy,
+            settings.mail,
+            settings.history_days,
+            settings.history_records,
         ),
         store,
     )
@@ -111,7 +114,11 @@ async def serve(home: Home, settings: Settings, listen: tuple[str, int] | None, 
         log.info("Workers can join at %s, with the string that `kuntur invite` prints.", endpoint)
     try:
         await daemon.until_one_ends(
-            engine.run(), courier.run(), _stop_on_signal(engine, gate), *map(listener.accept_from, listening)
+            engine.run(),
+            engine.forget_old_history(),
+            courier.run(),
+            _stop_on_signal(engine, gate),
+            *map(listener.accept_from, listening),
         )
     finally:
         history.close()

@@ -5,6 +5,7 @@ import socket
 
 from msgspec import Struct
 
+from kuntur.core.mail import MailRules
 from kuntur.core.policy import PolicyRules
 from kuntur.core.sharing import SharingRules
 from kuntur.language import policies
@@ -12,6 +13,7 @@ from kuntur.language.config import read_config
 from kuntur.protocol.courier import TransferLimits
 from kuntur.settings.knobs import Knobs
 from kuntur.settings.machine import MachineSettings, read_machine
+from kuntur.settings.mail import read_mail
 from kuntur.settings.policy import read_policy
 from kuntur.settings.sharing import read_resources, read_sharing
 from kuntur.settings.transfers import read_transfer_limits
@@ -32,6 +34,9 @@ class Settings(Struct, frozen=True):
     machine: MachineSettings
     sharing: SharingRules
     policy: PolicyRules
+    mail: MailRules
+    history_days: float
+    history_records: int
     transfers: TransferLimits
     log_bytes: int
     admins: list[str]
@@ -66,6 +71,9 @@ def load_settings(home: Home, path: str | None, *, desktop: bool = False) -> Set
         machine=read_machine(knobs),
         sharing=read_sharing(knobs),
         policy=read_policy(knobs),
+        mail=read_mail(knobs, knobs.text("UID_DOMAIN") or host),
+        history_days=365 if (days := knobs.real("KUNTUR_HISTORY_DAYS")) is None else days,
+        history_records=knobs.number("KUNTUR_HISTORY_RECORDS") or 5_000_000,
         transfers=read_transfer_limits(knobs),
         log_bytes=knobs.number("MAX_DEFAULT_LOG", least=1000) or LOG_BYTES_DEFAULT,
         admins=knobs.words("QUEUE_SUPER_USERS"),

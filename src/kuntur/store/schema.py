@@ -30,5 +30,11 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             owner TEXT NOT NULL, path BLOB NOT NULL, position INTEGER NOT NULL, PRIMARY KEY (owner, path)
         ) WITHOUT ROWID""",
     ),
-    ("CREATE TABLE shares (name TEXT PRIMARY KEY, record BLOB NOT NULL) WITHOUT ROWID",),
+    (
+        "CREATE TABLE shares (name TEXT PRIMARY KEY, record BLOB NOT NULL) WITHOUT ROWID",
+        """CREATE TABLE digests (
+            cluster INTEGER NOT NULL, address TEXT NOT NULL, record BLOB NOT NULL,
+            PRIMARY KEY (cluster, address)
+        ) WITHOUT ROWID""",
+    ),
 )

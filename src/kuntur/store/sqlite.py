@@ -4,6 +4,7 @@ import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import takewhile
 from typing import Any, TypeVar
 
 from msgspec import msgpack
@@ -15,6 +16,7 @@ from kuntur.protocol.records import (
     ClusterRecord,
     Counters,
     Credential,
+    Digest,
     LogKey,
     OutboxRow,
     Reservation,
@@ -51,6 +53,7 @@ def statements_for(changes: Changes) -> Statements:
         *_put_or_delete("reservations", ("owner", "key"), changes.reservations),
         *_put_or_delete("credentials", ("id",), {(key,): held for key, held in changes.credentials.items()}),
         *_put_or_delete("shares", ("name",), {(name,): share for name, share in changes.shares.items()}),
+        *_put_or_delete("digests", ("cluster", "address"), changes.digests),
         ("REPLACE INTO drained VALUES (?)", [(key,) for key, drained in changes.drained.items() if drained]),
         (
             "DELETE FROM drained WHERE identity = ?",
@@ -184,6 +187,7 @@ class Store:
                     name: msgpack.decode(record, type=Share)
                     for name, record in self._db.execute("SELECT * FROM shares")
                 },
+                self._records(Digest, "SELECT record FROM digests"),
             )
 
     def _records(self, kind: type[T], sql: str, *parameters: object) -> list[T]:
@@ -199,8 +203,34 @@ class Store:
                 for serial, entry in self._db.execute(sql, (log.owner, log.path, limit))
             ]
 
-    def cluster(self, number: int) -> ClusterRecord:
-        return self._records(ClusterRecord, "SELECT record FROM clusters WHERE id = ?", number)[0]
+    def cluster(self, number: int) -> ClusterRecord | None:
+        return next(
+            iter(self._records(ClusterRecord, "SELECT record FROM clusters WHERE id = ?", number)), None
+        )
+
+    def forget_history(self, before: float, records_kept: int, limit: int) -> int:
+        """Deletes up to `limit` of the oldest records, and their clusters. Returns how many it deleted."""
+        serials = self.history_serials()
+        surplus = len(serials) - records_kept
+        oldest = self.history(serials[: limit if surplus > 0 else 1])
+        if surplus <= 0 and oldest and oldest[0].entered < before:
+            oldest = self.history(serials[:limit])
+        doomed = [
+            span
+            for _, span in takewhile(
+                lambda pair: pair[0] < surplus or pair[1].entered < before, enumerate(oldest)
+            )
+        ]
+        if doomed:
+            with self._transaction("write to"):
+                self._db.execute("DELETE FROM history WHERE serial < ?", (serials[0] + len(doomed),))
+                self._db.executemany(
+                    "DELETE FROM clusters WHERE id = ?1 "
+                    "AND NOT EXISTS (SELECT 1 FROM history WHERE cluster = ?1) "
+                    "AND NOT EXISTS (SELECT 1 FROM spans WHERE cluster = ?1)",
+                    {(span.cluster,) for span in doomed},
+                )
+        return len(doomed)
 
     def history_index(self, regions: list[tuple[int, int, int]]) -> list[int]:
         """The serials of the history's spans that may overlap these (cluster, start, stop), in order."""

@@ -1,0 +1,54 @@
+"""Phrases that logs, hold reasons, mail and `why` share."""
+
+import signal
+from datetime import UTC, datetime
+
+from kuntur.core import values
+from kuntur.core.clock import Now
+from kuntur.core.job import Job
+from kuntur.protocol.joblog import Exit
+from kuntur.units import period, size
+
+_SIGNALS = {number.value: f" ({number.name})" for number in signal.Signals}
+_PLURALS = {
+    "was": "were",
+    "is": "are",
+    "has": "have",
+    "does": "do",
+    "asks": "ask",
+    "waits": "wait",
+    "needs": "need",
+}
+
+
+def outcome(exit: Exit) -> str:
+    if not exit.by_signal:
+        return f"exited with code {exit.code}"
+    return f"was killed by signal {exit.code}{_SIGNALS.get(exit.code, '')}"
+
+
+def of_jobs(count: int, phrase: str) -> str:
+    """Takes a phrase that completes "The job ..."."""
+    verb, space, rest = phrase.partition(" ")
+    return f"1 job {phrase}" if count == 1 else f"{count:,} jobs {_PLURALS.get(verb, verb)}{space}{rest}"
+
+
+def moment(wall: float, now: Now) -> str:
+    return f"{datetime.fromtimestamp(wall + now.utc_offset, UTC):%Y-%m-%d %H:%M:%S}"
+
+
+def usage(job: Job) -> str:
+    """What the job's latest run used, against what it asked for."""
+    used, run = job.span.usage, job.run
+    if used is None:
+        return ""
+    cpus, memory, disk = (values.whole(job, f"request{name}") or 0 for name in ("cpus", "memory", "disk"))
+    parts = []
+    if (seconds := job.span.last_wall_seconds) and not (run and run.may_be_alive):
+        busy = (used.user_seconds + used.system_seconds) / seconds
+        parts += [period(seconds), f"{busy:.1f} of {cpus} CPU{'s' * (cpus != 1)}"]
+    if used.resident_kib:
+        parts.append(f"{size(used.resident_kib << 10)} of {size(memory << 20)} of memory")
+    if used.disk_kib:
+        parts.append(f"{size(used.disk_kib << 10)} of {size(disk << 10)} of disk")
+    return ", ".join(parts)
