@@ -12,9 +12,9 @@ def analyses(bench, cluster):
 @pytest.mark.parametrize(
     ("job", "words"),
     [
-        ({"RequestMemory": 900 << 20}, ["900 TB of memory", "any machine has is 2 GB"]),
-        ({"RequestMemory": 2049}, ["2049 MB of memory", "is 2048 MB"]),
-        ({"RequestCpus": "4 * 4"}, ["16 CPUs", "is 8"]),
+        ({"RequestMemory": 900 << 20}, ["900 TB of memory", "the largest of 2 machines has 2 GB"]),
+        ({"RequestMemory": 2049}, ["2049 MB of memory", "has 2048 MB"]),
+        ({"RequestCpus": "4 * 4"}, ["16 CPUs", "has 8"]),
         ({"Requirements": 'true && TARGET.Site == "c"'}, ['requires TARGET.Site == "c"', '"a" or "b"']),
         ({"Requirements": "Speed > 99"}, ["speed is 9 at least and 10 at most"]),
         ({"Requirements": "TARGET.HasTape"}, ["none defines hastape"]),

@@ -5,6 +5,8 @@ import pytest
 from kuntur.classad.engine import evaluate_attribute, is_true
 from kuntur.core import analysis, matching, scheduler, values
 from kuntur.core.machine import Offer
+from kuntur.core.matching import backlog
+from kuntur.core.matching.groups import Group
 from kuntur.protocol.api import Selection
 from kuntur.protocol.jobs import PROC_MARK, Status
 from kuntur.protocol.link import Cause
@@ -32,7 +34,7 @@ def test_a_released_job_keeps_its_age(bench):
     assert bench.finish_all() == ["1.0", "1.1", "1.2", "1.3"]
 
 
-def test_the_owner_with_the_fewest_cpus_goes_first(bench):
+def test_among_equals_the_owner_with_the_fewest_cpus_goes_first(bench):
     bench.submit(5, owner="ana", RequestCpus=2, JobPrio=100)
     bench.submit(5, owner="bo")
     bench.join(cpus=4)
@@ -100,8 +102,8 @@ def test_removed_jobs_that_fit_nowhere_are_forgotten(bench):
 
 
 def test_jobs_that_are_plainly_too_large_cost_no_evaluation(bench, monkeypatch):
-    tried, fit = [], matching.Group.fit
-    monkeypatch.setattr(matching.Group, "fit", lambda *arguments: tried.append(1) or fit(*arguments))
+    tried, fit = [], Group.fit
+    monkeypatch.setattr(Group, "fit", lambda *arguments: tried.append(1) or fit(*arguments))
     bench.join()
     bench.submit(500, RequestMemory=list(range(5000, 5500)))
     bench.submit(3)
@@ -115,8 +117,8 @@ def test_jobs_that_are_plainly_too_large_cost_no_evaluation(bench, monkeypatch):
     [("2 * Base", 1), ("Base + TARGET.Cpus", 2), ("Base + Cpus", 2), ("Later", 2)],
 )
 def test_a_request_is_worked_out_again_only_if_it_can_change(bench, monkeypatch, request_memory, tries):
-    tried, fit = [], matching.Group.fit
-    monkeypatch.setattr(matching.Group, "fit", lambda *arguments: tried.append(1) or fit(*arguments))
+    tried, fit = [], Group.fit
+    monkeypatch.setattr(Group, "fit", lambda *arguments: tried.append(1) or fit(*arguments))
     bench.submit(RequestMemory=request_memory, Base=5000, Later="time()")
     bench.join("one")
     bench.join("two")
@@ -132,7 +134,7 @@ def fits(job, machine, size):
 
 @pytest.mark.parametrize("seed", range(15))
 def test_no_idle_job_is_left_beside_a_machine_that_fits_it(bench, seed, monkeypatch):
-    monkeypatch.setattr(matching, "STALE_JOBS_KEPT", [0, 1000][seed % 2])
+    monkeypatch.setattr(backlog, "STALE_JOBS_KEPT", [0, 1000][seed % 2])
     pick = random.Random(seed)
     needs = ["true", "true", "NumHolds > 0", "(NumHolds ?: 0) == 0", "TARGET.Cpus < 3", "TARGET.Kind == Size"]
     starts = ["true", "TARGET.Size != 2", "ProcId % 2 == 0", "NumJobStarts < 2"]
@@ -163,19 +165,20 @@ def test_no_idle_job_is_left_beside_a_machine_that_fits_it(bench, seed, monkeypa
 
     for step in pick.choices([submit, act, end, join], [5, 8, 10, 1], k=70):
         step()
+        room = bench.state.matchmaker.market.reservations.room
         queue, machines, hopeless = bench.state.queue, bench.state.machines.values(), 0
         for span in queue.spans():
             job = queue.job(span)
             is_waiting = span.status is Status.IDLE and not job.run
             for job.proc in range(span.start, span.stop) if is_waiting else ():
-                assert not any(fits(job, machine, machine.free) for machine in machines), (span, job.proc)
+                assert not any(fits(job, machine, room(machine)) for machine in machines), (span, job.proc)
                 hopeless += not any(fits(job, machine, machine.capacity) for machine in machines)
         assert analysis.unmatched(bench.state, list(queue.clusters))[0] == hopeless
         assert len({(run.cluster, run.proc) for run in bench.runs}) == len(bench.runs)
 
 
 def test_many_unlike_jobs_are_sorted_a_slice_at_a_time(bench, monkeypatch):
-    monkeypatch.setattr(matching, "SORTED_AT_ONCE", 2)
+    monkeypatch.setattr(backlog, "SORTED_AT_ONCE", 2)
     bench.submit(9, RequestMemory=list(range(128, 137)))
     assert groups(bench) == 4
     bench.act("hold", ids("1.7", "1.8"))

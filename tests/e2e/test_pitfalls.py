@@ -49,7 +49,7 @@ def test_a_request_that_no_machine_can_meet(pool):
     report = pool.run("q", "-better-analyze", cluster_of(result)).stdout
     (failing,) = [line for line in report.splitlines() if line.startswith("[") and line.split()[1] == "0"]
     assert failing.endswith("TARGET.Memory >= RequestMemory")
-    assert "the most that any machine has is" in report
+    assert "the only machine has" in report
 
 
 def test_a_pool_with_less_disk_than_the_default_request(tmp_path, monkeypatch):
@@ -58,6 +58,6 @@ def test_a_pool_with_less_disk_than_the_default_request(tmp_path, monkeypatch):
     with personal_pool("--config", write(tmp_path / "config", "DISK = 512000\n")) as pool:
         result = pool.run("run", "job.sub", check=False)
     assert result.returncode == 1
-    for words in ("1 GB of disk", "the default; set request_disk", "any machine has is 500 MB"):
+    for words in ("1 GB of disk", "the default; set request_disk", "the only machine has 500 MB"):
         assert words in result.stderr
         assert words in result.stdout

@@ -16,7 +16,7 @@ KINDS_SHOWN = 50
 
 _UNITS = {"requestmemory": "MiB", "memoryusage": "MiB", "requestdisk": "KiB", "diskusage": "KiB"}
 # Matching reads these of every job, but they decide only whose turn it is.
-_UNINFORMATIVE = ("requirements", "jobprio", "owner")
+_UNINFORMATIVE = ("requirements", "jobprio", "owner", "jobuniverse")
 _HEADINGS = [Heading("Step"), Heading("Machines", right=True), Heading("Condition")]
 
 
@@ -48,7 +48,7 @@ def _details(analysis: Analysis) -> Iterator[str]:
     yield f"\nJob {job} is matched by these attributes:\n\n"
     scope = engine.TextScope(analysis.attributes)
     for name, text in analysis.attributes.items():
-        if (key := name.lower()) not in _UNINFORMATIVE:
+        if (key := name.lower()) not in _UNINFORMATIVE and (key, text) != ("rank", "0.0"):
             value = engine.evaluate_attribute(key, scope)
             is_amount = key in _UNITS and type(value) in (int, float)
             result = f"{value:.0f} " if is_amount and not text.isdigit() else ""

@@ -8,7 +8,7 @@ from kuntur.classad import engine
 from kuntur.cli import listing, machine_tables, selecting, tables
 from kuntur.cli.flags import Arguments, Flag, Syntax
 from kuntur.cli.records import Record
-from kuntur.cli.terminal import advise, write
+from kuntur.cli.terminal import advise, printable, write
 from kuntur.client.pool import Pool
 from kuntur.errors import KunturError
 from kuntur.protocol.jobs import Ad
@@ -73,6 +73,9 @@ def main(argv: list[str]) -> int:
         write(tables.clipped(report(arguments, slots, everything), width))
     elif not everything and not constraint:
         advise("No machine has joined the pool.")
+    for slot in slots:
+        if reason := slot.string("SetAsideReason"):
+            advise(printable(f"{slot.string('Machine')} is set aside: {reason}"))
     return 0
 
 

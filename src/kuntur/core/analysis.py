@@ -1,31 +1,32 @@
-"""Explains why no machine takes a job."""
+"""Explains why a job is idle."""
 
-from bisect import bisect_left
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import islice
 
-from kuntur.classad.engine import Expr, conjuncts, evaluate, is_true, references, value_text
+from kuntur.core import mismatch
 from kuntur.core.job import Job
 from kuntur.core.machine import Machine, Offer
-from kuntur.core.matching import Entry, Group, Signature
-from kuntur.core.queue import Queue
+from kuntur.core.matching.accounts import Account
+from kuntur.core.matching.gates import Gate
+from kuntur.core.matching.groups import HEAD_LINE, Group, Signature, Weights
+from kuntur.core.matching.market import Market
+from kuntur.core.matching.quotas import Quota
 from kuntur.core.selection import Ranges
 from kuntur.core.state import State
 from kuntur.core.values import readable
 from kuntur.protocol.api import Analysis, Condition
 from kuntur.protocol.jobs import Status
-from kuntur.protocol.records import Span
+from kuntur.protocol.shares import Obstacle
 
 # Bounds the evaluations of one answer. Groups beyond it count as able to run until a later answer gets there.
 PAIRS_MAX = 1000
-VALUES_SHOWN = 4
+GROUPS_COUNTED_MAX = 200
 
-_UNIT_BYTES = {"cpus": 0, "memory": 1 << 20, "disk": 1 << 10}
-_UNITS = ((1 << 40, "TB"), (1 << 30, "GB"), (1 << 20, "MB"), (1 << 10, "KB"))
+_ORDINALS = ("first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth")
 
 
 def _connected(state: State) -> list[Machine]:
-    return [machine for machine in state.machines.values() if machine.link is not None]
+    return [each for each in state.machines.values() if each.link is not None and not each.serves_head]
 
 
 def _emptied(machines: Iterable[Machine]) -> list[Offer]:
@@ -33,7 +34,7 @@ def _emptied(machines: Iterable[Machine]) -> list[Offer]:
 
 
 def unmatched(state: State, clusters: list[int]) -> tuple[int, str]:
-    """How many idle jobs of these clusters no machine could ever run, and why not, for the first."""
+    """How many idle jobs of these clusters the pool as it is could never run, and why, for the first."""
     machines, matchmaker, wall = _connected(state), state.matchmaker, state.now.wall
     if matchmaker.judged != machines:
         matchmaker.judged = machines
@@ -41,158 +42,228 @@ def unmatched(state: State, clusters: list[int]) -> tuple[int, str]:
     offers, suitable, budget = _emptied(machines), matchmaker.suitable, PAIRS_MAX
     sizes = {offer.size for offer in offers}
 
-    def is_stuck(group: Group) -> bool:
+    def suits_none(group: Group) -> bool:
         nonlocal budget
-        if group.number not in suitable:
+        if group.number not in suitable and not group.on_head:
             if not any(size.covers(group.least) for size in sizes):
                 suitable[group.number] = False
             elif budget > 0:
-                tried = next((n for n, offer in enumerate(offers, 1) if group.fit(offer, wall)), 0)
+                tried = next((n for n, offer in enumerate(offers, 1) if group.could_fit(offer, wall)), 0)
                 budget -= tried or len(offers)
                 suitable[group.number] = tried > 0
         return not suitable.get(group.number, True)
 
     total, reason = 0, ""
     for cluster in dict.fromkeys(clusters):
-        stuck = (entry for entry in matchmaker.entries(cluster) if is_stuck(entry.group))
-        for group, proc, count in _still_idle(state.queue, cluster, stuck):
-            total += count
-            reason = reason or f"job {cluster}.{proc} {_obstacle(group, offers, wall)}"
+        for group, idle in matchmaker.market.backlog.idle_in(cluster):
+            barred = None
+            if suits_none(group) or (barred := _barred(matchmaker.market, group, wall)):
+                for proc, count in idle:
+                    total += count
+                    if not reason:
+                        found = barred or mismatch.unsuited(group, f"{cluster}.{proc}", offers, wall)
+                        reason = f"job {cluster}.{proc} {found.sentence}"
     return total, reason
-
-
-def _still_idle(queue: Queue, cluster: int, entries: Iterable[Entry]) -> Iterator[tuple[Group, int, int]]:
-    """(group, first proc, number of jobs) for each span that an entry still stands for."""
-    span: Span | None = None
-    for entry in entries:
-        procs, index = entry.procs, 0
-        while index < len(procs):
-            if span is None or not span.start <= procs[index] < span.stop:
-                span = queue.at_or_after(cluster, procs[index])
-            if span is None or span.cluster != cluster:
-                span = None
-                break
-            first, index = bisect_left(procs, span.start, index), bisect_left(procs, span.stop, index)
-            if first < index and entry.stands_for(span):
-                yield entry.group, procs[first], index - first
 
 
 def analyse(state: State, job: Job, ranges: Ranges, most: int) -> list[Analysis]:
     """One for each kind of job among these."""
+    backlog = state.matchmaker.market.backlog
     kinds: dict[Signature, tuple[int, int]] = {}
     for start, stop in ranges:
-        for signature, procs in state.matchmaker.partition(job, range(start, stop)).items():
+        for signature, procs in backlog.partition(job, range(start, stop)).items():
             first, count = kinds.get(signature, (procs[0], 0))
             kinds[signature] = (first, count + len(procs))
     return [
-        _analysis(state, job, Group(0, signature, job.cluster.owner), first, count)
+        _analysis(state, job, backlog.group_of(signature, job), first, count)
         for signature, (first, count) in islice(kinds.items(), most)
     ]
 
 
 def _analysis(state: State, job: Job, group: Group, first: int, count: int) -> Analysis:
-    machines, wall = _connected(state), state.now.wall
-    offers = _emptied(machines)
+    wall, status = state.now.wall, job.span.status
+    offers = [] if group.on_head else _emptied(_connected(state))
     conditions = [
-        Condition(part.text, sum(_meets(group, part, offer, wall) for offer in offers))
-        for part in _parts(group)
+        Condition(part.text, sum(mismatch.meets(group, part, offer, wall) for offer in offers))
+        for part in (() if group.on_head else group.conditions)
     ]
-    suitable = [machine for machine, offer in zip(machines, offers, strict=True) if group.fit(offer, wall)]
-    able = [machine for machine in suitable if not machine.draining and not machine.leaving]
-    if not suitable:
-        obstacle = _obstacle(group, offers, wall)
-    elif not able:
-        names = _some(sorted(machine.host.name for machine in suitable), ", ")
-        obstacle = f"suits only machines that are drained or shutting down ({names})"
-    else:
-        obstacle = _lack_of_room(group, able, wall) if job.span.status is Status.IDLE else ""
+    suitable = [offer.machine for offer in offers if group.could_fit(offer, wall)]
+    able = sum(machine.is_in_service for machine in suitable)
+    found = _lasting(state, group, f"{job.cluster.id}.{first}", suitable)
+    if found is None and status is Status.IDLE:
+        found = _passing(state, group, (job.cluster.id, first), suitable)
     texts = {job.spelling(key): text for key, text in group.signature if text}
-    return Analysis(
-        job.cluster.id, first, count, job.span.status, texts, conditions, len(offers), len(able), obstacle
+    sentence = found.sentence if found else ""
+    machines, able = (1, 1) if group.on_head else (len(offers), able)
+    return Analysis(job.cluster.id, first, count, status, texts, conditions, machines, able, sentence)
+
+
+def obstacle(state: State, job: Job) -> Obstacle:
+    """What keeps the idle job `job.proc` from starting."""
+    backlog, proc, wall = state.matchmaker.market.backlog, job.proc, state.now.wall
+    (signature,) = backlog.partition(job, range(proc, proc + 1))
+    group = backlog.group_of(signature, job)
+    offers = [] if group.on_head else _emptied(_connected(state))
+    suitable = [offer.machine for offer in offers if group.could_fit(offer, wall)]
+    lasting = _lasting(state, group, f"{job.cluster.id}.{proc}", suitable)
+    return lasting or _passing(state, group, (job.cluster.id, proc), suitable)
+
+
+def _lasting(state: State, group: Group, job: str, suitable: list[Machine]) -> Obstacle | None:
+    """An obstacle that stays until somebody acts."""
+    if not suitable and not group.on_head:
+        return mismatch.unsuited(group, job, _emptied(_connected(state)), state.now.wall)
+    if barred := _barred(state.matchmaker.market, group, state.now.wall):
+        return barred
+    if group.on_head or any(machine.is_in_service for machine in suitable):
+        return None
+    if aside := next((machine for machine in suitable if machine.set_aside), None):
+        sentence = f"suits only machines that are set aside or drained ({_names(suitable)})"
+        return Obstacle("out_of_service", sentence, f"{aside.host.name} is set aside: {aside.set_aside}")
+    sentence = f"suits only machines that are drained or shutting down ({_names(suitable)})"
+    return Obstacle(
+        "out_of_service", sentence, "An admin can end a drain with `kuntur drain -cancel MACHINE`."
     )
 
 
-def _lack_of_room(group: Group, machines: list[Machine], wall: float) -> str:
-    """Free CPUs that stay unused for want of memory or disk look like a fault, unless this is said."""
-    offers = [Offer(machine, machine.free) for machine in machines if machine.free.cpus > 0]
-    if not offers:
-        return "is waiting for a CPU: all are busy on the machines that suit it"
-    return next(_shortages(group, offers, wall, "is free just now beside an unused CPU"), "")
+def _barred(market: Market, group: Group, wall: float) -> Obstacle | None:
+    """A limit or a cap that would be too small even if nothing were running."""
+    weights = group.weights(None, wall) if group.has_limits and group.is_uniform else {}
+    if (name := market.limits.exceeded_by(weights)) is not None:
+        sentence = f"needs {weights[name]:g} of limit `{name}`, which has only {market.limits.size(name):g}"
+        return Obstacle(
+            "limit_too_small", sentence, f"Ask for less, or have an admin raise {name.upper()}_LIMIT."
+        )
+    for cap, most in market.accounts[group.submitter].caps():
+        if group.least.cpus > most:
+            sentence = f"asks for {_cpus(group.least.cpus)}, and the {_cap_name(cap)} is {most}"
+            return Obstacle("quota_too_small", sentence, _cap_remedy(cap))
+    return None
 
 
-def _parts(group: Group) -> list[Expr]:
-    requirements = group.ad.lookup("requirements")
-    return conjuncts(requirements) if isinstance(requirements, Expr) else []
+def _passing(state: State, group: Group, job: tuple[int, int], suitable: list[Machine]) -> Obstacle:
+    """An obstacle that goes by itself."""
+    market, wall = state.matchmaker.market, state.now.wall
+    if group.on_head:
+        return _on_head(state, group, job)
+    able = [machine for machine in suitable if machine.is_in_service]
+    willing = [each for each in _emptied(able) if each.machine.is_willing and group.fit(each, wall)]
+    if not willing:
+        refusal = next((machine.refusal for machine in able if machine.refusal is not None), None)
+        why = f": {refusal.old_text} is not true" if refusal is not None else " just now"
+        sentence = f"suits only machines that their owners are using ({_names(able)}); START says no{why}"
+        return Obstacle("owners", readable(sentence), "It starts when one of them is left idle.")
+    weights = group.weights(willing[0], wall)
+    if (gate := market.gates.closed_to(group, group.request(willing[0], wall).cpus, weights)) is not None:
+        return _at_gate(market, gate, group, job, weights)
+    ahead = _own_jobs_ahead(market, group, job)
+    held = market.reservations.of.get(group, [])
+    if held and _own_jobs_ahead(market, group, job, [group]) < len(held):
+        nearest = min(held, key=lambda each: each.gap)
+        how = "cleared by preemption" if nearest.preempts else "emptied"
+        return Obstacle(
+            "reserved", f"is waiting for {nearest.machine.host.name}, which is being {how} for it"
+        )
+    return _busy(market, group, [offer.machine for offer in willing], ahead, wall)
 
 
-def _meets(group: Group, condition: Expr, offer: Offer, wall: float) -> bool:
-    return is_true(evaluate(condition, group.ad, offer, now=wall))
+def _on_head(state: State, group: Group, job: tuple[int, int]) -> Obstacle:
+    market, wall = state.matchmaker.market, state.now.wall
+    weights = group.weights(None, wall)
+    head = next(
+        (each for each in state.machines.values() if each.serves_head and each.link is not None), None
+    )
+    if head is None:
+        return Obstacle("head", "runs beside the scheduler, whose own worker has not started yet")
+    for part in group.conditions:
+        if not mismatch.meets(group, part, Offer(head, head.capacity), wall):
+            return Obstacle("requirements", readable(f"requires {part.old_text}, which is not true"))
+    if (gate := market.gates.closed_to(group, 1, weights)) is not None:
+        return _at_gate(market, gate, group, job, weights)
+    return Obstacle(
+        "head", f"runs beside the scheduler, where {head.taken.cpus} such jobs are running already"
+    )
 
 
-def _obstacle(group: Group, offers: list[Offer], wall: float) -> str:
-    if not offers:
-        return "has no machine to run on: no worker is connected"
-    if shortage := next(_shortages(group, offers, wall, "any machine has"), None):
-        return shortage
-    for part in _parts(group):
-        if not any(_meets(group, part, offer, wall) for offer in offers):
-            offered = _what_is_offered(group, part, offers)
-            return readable(f"requires {part.old_text}, which no machine meets{offered}")
-    if not any(
-        group.accepts(offer, wall) and offer.size.covers(group.request(offer, wall)) for offer in offers
-    ):
-        return "has requirements that no one machine meets together"
-    return "is turned down by the START expression of every machine that suits it"
+def _at_gate(market: Market, gate: Gate, group: Group, job: tuple[int, int], weights: Weights) -> Obstacle:
+    if not isinstance(gate, str):
+        most = dict(market.accounts[group.submitter].caps())[gate]
+        use = f"{gate.in_use} of {_cpus(most)} in use" + (
+            f", {gate.promised} reserved" if gate.promised else ""
+        )
+        return Obstacle("quota", f"is held back by the {_cap_name(gate)} ({use})", _cap_remedy(gate))
+    limits = market.limits
+    others = sum(waiter.group.submitter != group.submitter for waiter in limits.ahead(gate, group))
+    line = islice(market.backlog.line(group.submitter), GROUPS_COUNTED_MAX)
+    rivals = [each for each in line if each.is_uniform and gate in each.weights(None, 0.0)]
+    place = others + _own_jobs_ahead(market, group, job, rivals)
+    nth = _ORDINALS[place] if place < len(_ORDINALS) else f"number {place + 1:,}"
+    use = f"{limits.in_use.get(gate, 0):g} of {limits.size(gate):g} in use"
+    use += f", and it needs {weights[gate]:g}" if weights[gate] != 1 else ""
+    return Obstacle(
+        "limit", f"is {nth} in line for limit `{gate}` ({use})", f"An admin can raise {gate.upper()}_LIMIT."
+    )
 
 
-def _shortages(group: Group, offers: list[Offer], wall: float, whose: str) -> Iterator[str]:
-    requests = [group.request(offer, wall) for offer in offers]
-    for kind, unit_bytes in _UNIT_BYTES.items():
-        most = max(getattr(offer.size, kind) for offer in offers)
-        least = min(getattr(request, kind) for request in requests)
-        if least > most:
-            asked, offered = _sizes(least, most, unit_bytes)
-            what = "CPUs" if kind == "cpus" else f"of {kind}"
-            origin = f"Request{kind.capitalize()} = {least}"
-            if kind == "disk" and _has_default_disk(group):
-                origin += ", the default; set request_disk to ask for less"
-            yield f"asks for {asked} {what} ({origin}), and the most that {whose} is {offered}"
+def _busy(market: Market, group: Group, machines: list[Machine], ahead: int, wall: float) -> Obstacle:
+    rooms = [Offer(each, market.reservations.room(each)) for each in machines if each.is_open]
+    spare = [offer for offer in rooms if offer.size.cpus > 0]
+    if any(group.fit(offer, wall) for offer in spare):
+        return Obstacle("none", "is about to start")
+    if kept := [o.machine for o in rooms if group.fit(Offer(o.machine, o.machine.free), wall)]:
+        sentence = f"fits only on machines that are being emptied for earlier jobs ({_names(kept)})"
+    elif not spare:
+        sentence = "is waiting for a CPU: all are busy on the machines that suit it"
+    else:
+        # Free CPUs that stay unused for want of memory or disk look like a fault, unless this is said.
+        found = mismatch.shortages(
+            group, spare, wall, "the most that is free just now beside an unused CPU is"
+        )
+        sentence = next(
+            (each[2] for each in found), "is waiting for room on one of the machines that suit it"
+        )
+    standing = market.accounts[group.submitter].standing()
+    rivals = market.accounts.in_order(market.backlog.lines.keys() - {HEAD_LINE}, wall)
+    names = [each.name for each in rivals if each.standing() < standing and _is_waiting(market, each)]
+    first = [f"{ahead:,} of its submitter's own"] * bool(ahead)
+    first += [f"those of {mismatch.some(names, ', ')}"] * bool(names)
+    sentence += f". Jobs that come first: {', and '.join(first)}" if first else ""
+    remedy = "`kuntur userprio` shows the shares." if names else ""
+    return Obstacle(
+        "busy", sentence, remedy or ("`kuntur prio` changes the order of your jobs." if ahead else "")
+    )
 
 
-def _has_default_disk(group: Group) -> bool:
-    request = group.ad.lookup("requestdisk")
-    return isinstance(request, Expr) and "transferinputsizemb" in references(request).bare
+def _is_waiting(market: Market, account: Account) -> bool:
+    line = islice(market.backlog.line(account.name), 10)
+    return any(not group.is_parked and market.backlog.count(group, 1) for group in line)
 
 
-def _sizes(larger: int, smaller: int, unit_bytes: int) -> tuple[str, str]:
-    """Both in the largest units that still tell them apart."""
-    for largest in range(len(_UNITS) if unit_bytes else 0):
-        first, second = (_size(amount * unit_bytes, largest) for amount in (larger, smaller))
-        if first != second:
-            return first, second
-    return str(larger), str(smaller)
+def _own_jobs_ahead(
+    market: Market, group: Group, job: tuple[int, int], among: list[Group] | None = None
+) -> int:
+    place = (-group.priority, *job)
+    line = islice(market.backlog.line(group.submitter), GROUPS_COUNTED_MAX) if among is None else among
+    return sum(
+        market.backlog.count(each, 1 << 62, job if each.priority == group.priority else None)
+        for each in line
+        if each.place[:3] < place
+    )
 
 
-def _size(size: int, largest: int) -> str:
-    unit, name = next((row for row in _UNITS[largest:] if size >= row[0]), _UNITS[-1])
-    return f"{size / unit:.1f}".removesuffix(".0") + f" {name}"
+def _cap_name(cap: Account | Quota) -> str:
+    return f"ceiling of {cap.name}" if isinstance(cap, Account) else f"quota of group {cap.rule.name}"
 
 
-def _what_is_offered(group: Group, condition: Expr, offers: list[Offer]) -> str:
-    found = references(condition)
-    facts = []
-    for key in sorted(found.target | {key for key in found.bare if group.ad.lookup(key) is None}):
-        given = {value for offer in offers if (value := offer.lookup(key)) is not None}
-        numbers = sorted(value for value in given if type(value) is int or type(value) is float)
-        if len(numbers) == len(given) > 1:
-            facts.append(f"{key} is {value_text(numbers[0])} at least and {value_text(numbers[-1])} at most")
-        elif texts := sorted({v.old_text if isinstance(v, Expr) else value_text(v) for v in given}):
-            facts.append(f"{key} is {_some(texts, ' or ')}")
-        else:
-            facts.append(f"none defines {key}")
-    return f" ({'; '.join(facts)})" if facts else ""
+def _cap_remedy(cap: Account | Quota) -> str:
+    if isinstance(cap, Account):
+        return f"An admin can lift it with `kuntur userprio -setceiling {cap.name} -1`."
+    return f"An admin can raise the quota, or set GROUP_ACCEPT_SURPLUS_{cap.rule.name}."
 
 
-def _some(texts: list[str], joint: str) -> str:
-    others = [f"{len(texts) - VALUES_SHOWN} more"] if len(texts) > VALUES_SHOWN else []
-    return joint.join([*texts[:VALUES_SHOWN], *others])
+def _cpus(count: int) -> str:
+    return f"{count} CPU{'' if count == 1 else 's'}"
+
+
+def _names(machines: list[Machine]) -> str:
+    return mismatch.some(sorted(machine.host.name for machine in machines), ", ")

@@ -1,22 +1,35 @@
 """A worker as the scheduler knows it: one partitionable slot, from which runs carve their share."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 
-from kuntur.classad.engine import Expr, TextScope, quote, value_text
+from msgspec.structs import replace
+
+from kuntur.classad.engine import Expr, TextScope, is_attribute_name, quote, value_text
+from kuntur.core import values
+from kuntur.core.willingness import Willingness
 from kuntur.protocol.jobs import Ad
 from kuntur.protocol.records import Host, Run
-from kuntur.protocol.resources import Resources
+from kuntur.protocol.resources import HEAD_WORKER, STANDARD_RESOURCES, Resources
 
 NOTHING = Resources(0, 0, 0)
+ONE_JOB = Resources(1, 0, 0)
 MEMORY_QUANTUM_MIB = 128
 DISK_QUANTUM_KIB = 1024
+HEAD_JOBS_MAX = 200
+# Smaller results are gone so soon that the next job should not wait for them.
+RESULTS_IGNORED_KIB = 100 << 10
 
 
 class Machine:
-    """One life of a worker. After a scheduler restart it is known only by its runs until it calls."""
+    """One life of a worker. After a scheduler restart it is known only by its runs until it calls.
+
+    `refusal` is the condition of its START that turns down every job just now, if there is one.
+    """
 
     def __init__(self, host: Host, heard: float, since: int) -> None:
         self.host = host
+        self.serves_head = host.identity == HEAD_WORKER
         self.heard = heard
         self.since = since
         self.link: int | None = None
@@ -33,9 +46,21 @@ class Machine:
         self.slots: set[int] = set()
         self.ad: Ad = {}
         self.scope = TextScope(self.ad)
+        self.conditions: dict[str, int | float] = {}
+        self.willingness = Willingness(self.scope, (), ())
+        self.refusal: Expr | None = None
+        self.is_choosy = False
+        self.resource_names: dict[str, str] = {}
+        self.on_more_room: Callable[[Machine], None] = lambda machine: None
+        self._ids: dict[str, list[str]] = {}
+        self._results: dict[int, Resources] = {}
+        self._reserved_names: set[str] = set()
+        self._condition_keys: dict[str, str] = {}
 
     def describe(self, ad: Ad, capacity: Resources) -> None:
-        self.capacity = capacity
+        if self.serves_head:
+            capacity = Resources(HEAD_JOBS_MAX, capacity.memory, capacity.disk)
+        self.capacity = capacity = self._take_inventory(TextScope(ad), capacity)
         own = {
             "MyType": '"Machine"',
             "TargetType": '"Job"',
@@ -55,101 +80,213 @@ class Machine:
             "State": '"Unclaimed"',
             "Activity": '"Idle"',
         }
-        taken = {name.lower() for name in own}
-        self.ad = {name: text for name, text in ad.items() if name.lower() not in taken} | own
+        counted = {
+            f"{prefix}{self.resource_names[key]}": str(count)
+            for key, count in capacity.custom
+            for prefix in ("Detected", "Total", "TotalSlot")
+        }
+        own = counted | own
+        self._reserved_names = {*map(str.lower, own), *capacity.amounts()}
+        self.ad = {name: text for name, text in ad.items() if name.lower() not in self._reserved_names} | own
         self.scope = TextScope(self.ad)
+        self.is_choosy = isinstance(self.scope.lookup("rank"), Expr)
+        self._name_conditions({})
+
+    def _take_inventory(self, ad: TextScope, capacity: Resources) -> Resources:
+        spelt = {name.lower(): name for name in values.string(ad, "machineresources").split()}
+        counts = {key: count for key, count in capacity.custom if key not in STANDARD_RESOURCES}
+        self.resource_names = {key: values.readable(spelt.get(key, key)) for key in counts}
+        self._ids = {}
+        for key, name in self.resource_names.items():
+            if listed := values.readable(values.string(ad, f"assigned{key}")):
+                self._ids[name] = list(dict.fromkeys(listed.split(",")))
+                counts[key] = min(counts[key], len(self._ids[name]))
+        return replace(capacity, custom=tuple(sorted(counts.items())))
+
+    def observe(self, conditions: dict[str, int | float]) -> bool:
+        """Whether anything that START reads has changed."""
+        is_renamed = conditions.keys() != self._condition_keys.keys()
+        if is_renamed:
+            self._name_conditions(conditions)
+        earlier = self.conditions
+        self.conditions = {
+            key: value
+            for name, value in conditions.items()
+            if (key := self._condition_keys[name]) and abs(value) < 1 << 62 and math.isfinite(value)
+        }
+        if is_renamed:
+            self.willingness = Willingness(
+                Offer(self, self.capacity), self.capacity.amounts(), self.conditions
+            )
+        return is_renamed or any(earlier.get(k) != self.conditions.get(k) for k in self.willingness.watched)
+
+    def _name_conditions(self, conditions: dict[str, int | float]) -> None:
+        self._condition_keys = {
+            name: name.lower() if is_attribute_name(name) and name.lower() not in self._reserved_names else ""
+            for name in conditions
+        }
+        self.conditions = {}
+        self.willingness = Willingness(Offer(self, self.capacity), self.capacity.amounts(), ())
+
+    def reconsider(self, wall: float) -> bool:
+        """Judges START again. Returns whether it has stopped turning down every job."""
+        earlier, self.refusal = self.refusal, self.willingness.refusal(Offer(self, self.capacity), wall)
+        return earlier is not None and self.refusal is None
 
     @property
     def free(self) -> Resources:
         return self.capacity - self.taken
 
     @property
+    def is_in_service(self) -> bool:
+        return self.link is not None and not (self.leaving or self.draining or self.set_aside)
+
+    @property
+    def is_willing(self) -> bool:
+        return self.refusal is None and self.is_in_service
+
+    @property
     def is_open(self) -> bool:
-        has_room = self.taken.cpus < self.capacity.cpus and not self.set_aside
-        return has_room and self.link is not None and not self.leaving and not self.draining
+        return self.taken.cpus < self.capacity.cpus and self.is_willing
 
     def free_slot(self) -> int:
         return next(slot for slot in range(1, len(self.slots) + 2) if slot not in self.slots)
 
-    def allot(self, request: Resources) -> Resources:
-        """Rounds a request up as HTCondor does, but never so far that it would stop fitting."""
-        free = self.free
+    def allot(self, request: Resources, room: Resources) -> Resources:
+        """Rounds a request up as HTCondor does, but never so far that it would stop fitting `room`.
+
+        Jobs on the head are only counted, so each may use all of its memory and disk.
+        """
+        if self.serves_head:
+            return replace(self.capacity, cpus=1)
         return Resources(
             request.cpus,
-            min(free.memory, request.memory + -request.memory % MEMORY_QUANTUM_MIB),
-            min(free.disk, request.disk + -request.disk % DISK_QUANTUM_KIB),
+            min(room.memory, request.memory + -request.memory % MEMORY_QUANTUM_MIB),
+            min(room.disk, request.disk + -request.disk % DISK_QUANTUM_KIB),
+            request.custom,
         )
+
+    def assign(self, request: Resources) -> dict[str, str]:
+        """Ids that no run holds, for each resource of the request that has ids."""
+        return {
+            name: ",".join(self._unused_ids(name)[:count])
+            for key, count in request.custom
+            if (name := self.resource_names[key]) in self._ids
+        }
+
+    def _unused_ids(self, name: str) -> list[str]:
+        claims = (run.claim.assigned for run in self.runs.values() if run.holds_resources)
+        used = {each for assigned in claims for each in assigned.get(name, "").split(",")}
+        return [each for each in self._ids[name] if each not in used]
 
     def occupy(self, run: Run) -> None:
         self.runs[run.id] = run
         if run.holds_resources:
-            self.taken += run.allocation
+            self.taken += ONE_JOB if self.serves_head else run.allocation
             self.slots.add(run.slot)
+        else:
+            self._keep_results(run)
 
     def vacate(self, run: Run) -> None:
-        self.taken -= run.allocation
+        self.taken -= ONE_JOB if self.serves_head else run.allocation
         self.slots.discard(run.slot)
+        self._keep_results(run)
+
+    def _keep_results(self, run: Run) -> None:
+        if run.usage.disk_kib > RESULTS_IGNORED_KIB and not self.serves_head and run.id not in self._results:
+            self._results[run.id] = Resources(0, 0, run.usage.disk_kib)
+            self.taken += self._results[run.id]
 
     def forget(self, run: Run) -> None:
         del self.runs[run.id]
+        if results := self._results.pop(run.id, None):
+            self.taken -= results
+            self.on_more_room(self)
 
     def slot_ads(self, wall: float) -> Iterator[Ad]:
-        common = self.ad | {"MyCurrentTime": str(int(wall)), "TotalLoadAvg": value_text(self.load)}
+        if self.serves_head:
+            return
+        changing = {"MyCurrentTime": str(int(wall)), "TotalLoadAvg": value_text(self.load), "LoadAvg": "0.0"}
+        for name, key in self._condition_keys.items():
+            if key in self.conditions:
+                changing[name] = value_text(self.conditions[key])
+        common = _overlaid(self.ad, changing)
         active = sorted((run for run in self.runs.values() if run.holds_resources), key=lambda run: run.slot)
-        closed = self.draining or self.leaving
-        yield (
-            common
-            | _slot_attributes(self.free, self.since)
+        is_draining = self.draining or self.leaving
+        is_closed = is_draining or self.set_aside
+        unused = {name: ",".join(self._unused_ids(name)) for name in self._ids}
+        yield _overlaid(
+            common,
+            self._slot_attributes(self.free, unused, self.since)
+            | ({"SetAsideReason": quote(self.set_aside)} if self.set_aside else {})
             | {
-                "State": '"Drained"' if closed else '"Unclaimed"',
-                "Activity": '"Retiring"' if closed and active else '"Idle"',
-                "Draining": value_text(closed),
+                "State": '"Drained"' if is_closed else '"Unclaimed"' if self.refusal is None else '"Owner"',
+                "Activity": '"Retiring"' if is_closed and active else '"Idle"',
+                "Draining": value_text(is_draining),
                 "NumDynamicSlots": str(len(active)),
-                "LoadAvg": "0.0",
+            },
+        )
+        common.pop("PartitionableSlot", None)
+        for run in active:
+            yield _overlaid(common, self.attributes_of(run, wall))
+
+    def attributes_of(self, run: Run, wall: float) -> Ad:
+        """What a run's dynamic slot has that the machine does not."""
+        is_stopping = run.stop_reason is not None
+        busy = run.usage.user_seconds + run.usage.system_seconds
+        activity = "Vacating" if is_stopping else "Busy" if run.suspended is None else "Suspended"
+        return (
+            self._slot_attributes(run.allocation, run.claim.assigned, int(run.began))
+            | ({"AccountingGroup": quote(run.claim.submitter)} if run.claim.submitter else {})
+            | {
+                "Name": quote(run.slot_name),
+                "SlotType": '"Dynamic"',
+                "DynamicSlot": "true",
+                "State": '"Preempting"' if is_stopping else '"Claimed"',
+                "Activity": quote(activity),
+                "EnteredCurrentActivity": str(int(run.suspended or run.began)),
+                "JobId": quote(f"{run.cluster}.{run.proc}"),
+                "JobStart": str(int(run.began)),
+                "TotalJobRunTime": str(max(0, int(wall - run.began))),
+                "CurrentRank": value_text(float(run.claim.rank)),
+                "RemoteOwner": quote(run.owner),
+                "RemoteUser": quote(run.owner),
+                "LoadAvg": value_text(round(busy / max(1.0, wall - run.began), 3)),
             }
         )
-        del common["PartitionableSlot"]
-        for run in active:
-            stopping = run.stop_reason is not None
-            busy = run.usage.user_seconds + run.usage.system_seconds
-            yield (
-                common
-                | _slot_attributes(run.allocation, int(run.began))
-                | {
-                    "Name": quote(run.slot_name),
-                    "SlotType": '"Dynamic"',
-                    "DynamicSlot": "true",
-                    "State": '"Preempting"' if stopping else '"Claimed"',
-                    "Activity": '"Vacating"' if stopping else '"Busy"',
-                    "JobId": quote(f"{run.cluster}.{run.proc}"),
-                    "RemoteOwner": quote(run.owner),
-                    "RemoteUser": quote(run.owner),
-                    "LoadAvg": value_text(round(busy / max(1.0, wall - run.began), 3)),
-                }
-            )
+
+    def _slot_attributes(self, size: Resources, ids: dict[str, str], since: int) -> Ad:
+        return {
+            **{name: str(size.amount(key)) for key, name in self.resource_names.items()},
+            **{f"Assigned{name}": quote(ids.get(name, "")) for name in self._ids},
+            "Cpus": str(size.cpus),
+            "Memory": str(size.memory),
+            "Disk": str(max(0, size.disk)),
+            "EnteredCurrentState": str(since),
+            "EnteredCurrentActivity": str(since),
+        }
 
 
-def _slot_attributes(size: Resources, since: int) -> Ad:
-    return {
-        "Cpus": str(size.cpus),
-        "Memory": str(size.memory),
-        "Disk": str(size.disk),
-        "EnteredCurrentState": str(since),
-        "EnteredCurrentActivity": str(since),
-    }
+def _overlaid(ad: Ad, top: Ad) -> Ad:
+    hidden = set(map(str.lower, top))
+    return {name: text for name, text in ad.items() if name.lower() not in hidden} | top
 
 
 class Offer:
     """A machine's ad, as a ClassAd scope, when it has `size` to give."""
 
-    __slots__ = ("_scope", "size")
+    __slots__ = ("machine", "size")
 
     def __init__(self, machine: Machine, size: Resources) -> None:
-        self._scope = machine.scope
+        self.machine = machine
         self.size = size
 
     def lookup(self, key: str) -> Expr | bool | int | float | str | None:
-        if key in Resources.__struct_fields__:
+        if key in STANDARD_RESOURCES:
             amount: int = getattr(self.size, key)
             return amount
-        return self._scope.lookup(key)
+        machine = self.machine
+        if key in machine.resource_names:
+            return self.size.amount(key)
+        found = machine.conditions.get(key)
+        return machine.scope.lookup(key) if found is None else found

@@ -25,8 +25,15 @@ def detect(execute: str) -> Resources:
 
 
 def capacity(settings: Settings, detected: Resources) -> Resources:
+    counts = {
+        name.lower(): amount if isinstance(amount, int) else len(amount)
+        for name, amount in settings.resources.items()
+    }
     return Resources(
-        settings.cpus or detected.cpus, settings.memory or detected.memory, settings.disk or detected.disk
+        settings.cpus or detected.cpus,
+        settings.memory or detected.memory,
+        settings.disk or detected.disk,
+        tuple(sorted(counts.items())),
     )
 
 
@@ -49,6 +56,12 @@ def machine_ad(settings: Settings, detected: Resources) -> Ad:
         "HasJobDeferral": "true",
         "HasReconnect": "true",
         **settings.machine.attributes,
+        "MachineResources": quote(" ".join(["Cpus", "Memory", "Disk", *settings.resources])),
+        **{
+            f"Assigned{name}": quote(",".join(ids))
+            for name, ids in settings.resources.items()
+            if isinstance(ids, list)
+        },
     }
 
 

@@ -1,0 +1,136 @@
+"""The machines that have room, in the order in which a job wants them."""
+
+from bisect import bisect_left, insort
+from collections.abc import Callable, Iterable, Iterator
+
+from kuntur.classad.engine import evaluate, evaluate_attribute, parse
+from kuntur.core.machine import Machine, Offer
+from kuntur.core.matching.groups import Group, Signature, as_rank
+from kuntur.core.sharing import SharingRules
+from kuntur.protocol.resources import Resources
+
+REFUSALS_KEPT = 100_000
+
+# The lowest is the best.
+Score = tuple[float, ...]
+
+
+class Judge:
+    """Says whether a group fits an offer, and remembers the refusals. `tries` counts the evaluations."""
+
+    def __init__(self, rules: SharingRules) -> None:
+        self.tries = 0
+        self._refusals: dict[Machine, dict[Resources, set[int]]] = {}
+        self._refusal_count = 0
+        self.reconfigure(rules)
+
+    def reconfigure(self, rules: SharingRules) -> None:
+        self.before = parse(rules.pre_job_rank) if rules.pre_job_rank else None
+        self.after = parse(rules.post_job_rank) if rules.post_job_rank else None
+
+    def fit(self, group: Group, offer: Offer, wall: float) -> Resources | None:
+        if not offer.size.covers(group.least):
+            return None
+        if (known := self._refusals.get(offer.machine)) and group.number in known.get(offer.size, ()):
+            return None
+        self.tries += 1
+        if request := group.fit(offer, wall):
+            return request
+        self._refusals.setdefault(offer.machine, {}).setdefault(offer.size, set()).add(group.number)
+        self._refusal_count += 1
+        return None
+
+    def forget(self, machine: Machine | None = None) -> None:
+        if machine is None:
+            self._refusals.clear()
+            self._refusal_count = 0
+        else:
+            self._refusals.pop(machine, None)
+
+    def trim(self, groups: int) -> None:
+        if self._refusal_count > REFUSALS_KEPT + 100 * groups:
+            self.forget()
+
+    def score(self, group: Group, offer: Offer, wall: float) -> Score:
+        """Among equals the fullest machine is best, which keeps the others whole for large jobs."""
+        first = rank = last = 0.0
+        if self.before is not None:
+            first = as_rank(evaluate(self.before, offer, group.ad, now=wall))
+        elif offer.machine.is_choosy:
+            first = group.ranked_by(offer, wall)
+        elif constant := offer.machine.scope.lookup("rank"):
+            first = as_rank(constant)
+        if group.has_rank:
+            self.tries += 1
+            rank = as_rank(evaluate_attribute("rank", group.ad, offer, now=wall))
+        if self.after is not None:
+            last = as_rank(evaluate(self.after, offer, group.ad, now=wall))
+        return -first, -rank, -last, offer.size.cpus, offer.size.memory
+
+
+class _Order:
+    """Offers as the groups of one taste rank them."""
+
+    def __init__(self, offers: Iterable[Offer], score: Callable[[Offer], Score]) -> None:
+        self._score = score
+        self._rows = {offer.machine: (score(offer), number, offer) for number, offer in enumerate(offers)}
+        self.sorted = sorted(self._rows.values())
+
+    def update(self, machine: Machine, offer: Offer | None) -> None:
+        row = self._rows.pop(machine)
+        del self.sorted[bisect_left(self.sorted, row[:2])]
+        if offer:
+            self._rows[machine] = (self._score(offer), row[1], offer)
+            insort(self.sorted, self._rows[machine])
+
+
+class Vacancies:
+    """Open machines, for one round. None has more of anything than `widest`."""
+
+    def __init__(
+        self, machines: Iterable[Machine], room: Callable[[Machine], Resources], judge: Judge, wall: float
+    ) -> None:
+        self._room = room
+        self._judge = judge
+        self._wall = wall
+        self._orders: dict[Signature, _Order] = {}
+        self.offers = {machine: Offer(machine, room(machine)) for machine in machines if machine.is_open}
+        self.widest = _widest([offer.size for offer in self.offers.values()])
+
+    def update(self, machine: Machine) -> None:
+        """The machine has less to give than it had."""
+        if machine not in self.offers:
+            return
+        if machine.is_open:
+            self.offers[machine] = Offer(machine, self._room(machine))
+        else:
+            del self.offers[machine]
+        for order in self._orders.values():
+            order.update(machine, self.offers.get(machine))
+        if len(self.offers) == 1:
+            self.widest = next(iter(self.offers.values())).size
+
+    def fitting(self, group: Group) -> Iterator[tuple[Offer, Resources]]:
+        """The offers that fit, best first, each with what a job needs of it."""
+        offers: Iterable[Offer] = self.offers.values()
+        if len(self.offers) > 1:
+            if (order := self._orders.get(group.taste)) is None:
+                order = _Order(offers, lambda offer: self._judge.score(group, offer, self._wall))
+                self._orders[group.taste] = order
+            offers = (row[2] for row in order.sorted)
+        for offer in offers:
+            if request := self._judge.fit(group, offer, self._wall):
+                yield offer, request
+
+
+def _widest(sizes: list[Resources]) -> Resources:
+    if len(sizes) == 1:
+        return sizes[0]
+    # Sorted, so that the largest count of each name comes last.
+    custom = dict(sorted(pair for size in sizes for pair in size.custom))
+    return Resources(
+        max((size.cpus for size in sizes), default=0),
+        max((size.memory for size in sizes), default=0),
+        max((size.disk for size in sizes), default=0),
+        tuple(custom.items()),
+    )

@@ -1,0 +1,99 @@
+"""Explains why machines do not suit a job, or lack the room for it."""
+
+from collections.abc import Iterator
+
+from kuntur.classad.engine import Expr, evaluate, is_true, references, value_text
+from kuntur.core.machine import Offer
+from kuntur.core.matching.groups import Group
+from kuntur.core.values import readable
+from kuntur.protocol.shares import Obstacle
+
+VALUES_SHOWN = 4
+
+_UNIT_BYTES = {"memory": 1 << 20, "disk": 1 << 10}
+_UNITS = ((1 << 40, "TB"), (1 << 30, "GB"), (1 << 20, "MB"), (1 << 10, "KB"))
+
+
+def meets(group: Group, condition: Expr, offer: Offer, wall: float) -> bool:
+    return is_true(evaluate(condition, group.ad, offer, now=wall))
+
+
+def unsuited(group: Group, job: str, offers: list[Offer], wall: float) -> Obstacle:
+    """Why none of the machines could run the job, even if it were empty."""
+    if not offers:
+        sentence = "has no machine to run on: no worker is connected"
+        return Obstacle("no_machines", sentence, "Add a machine with `kuntur invite` and `kuntur worker`.")
+    whose = f"the largest of {len(offers):,} machines has" if len(offers) > 1 else "the only machine has"
+    for attribute, most, sentence in shortages(group, offers, wall, whose):
+        remedy = f"Ask for less with `kuntur qedit {job} {attribute} {most}`, or add a larger machine."
+        return Obstacle("too_large", sentence, remedy)
+    remedy = f"See `kuntur q -better-analyze {job}`, and change them with `kuntur qedit {job} Requirements`."
+    for part in group.conditions:
+        if not any(meets(group, part, offer, wall) for offer in offers):
+            sentence = (
+                f"requires {part.old_text}, which no machine meets{_what_is_offered(group, part, offers)}"
+            )
+            return Obstacle("requirements", readable(sentence), remedy)
+    if not any(
+        group.accepts(offer, wall) and offer.size.covers(group.request(offer, wall)) for offer in offers
+    ):
+        return Obstacle("requirements", "has requirements that no one machine meets together", remedy)
+    sentence = "is turned down by the START expression of every machine that suits it"
+    return Obstacle("start", sentence, "`kuntur status -af Machine Start` shows what they accept.")
+
+
+def shortages(group: Group, offers: list[Offer], wall: float, whose: str) -> Iterator[tuple[str, int, str]]:
+    """The attribute, the most on offer and a sentence, for each request that no offer meets."""
+    requests = [group.request(offer, wall) for offer in offers]
+    spelt = {key: name for offer in offers for key, name in offer.machine.resource_names.items()}
+    for kind in requests[0].amounts():
+        most = max(0, *(offer.size.amount(kind) for offer in offers))
+        least = min(request.amount(kind) for request in requests)
+        if least > most:
+            asked, offered = _sizes(least, most, _UNIT_BYTES.get(kind, 0))
+            what = (
+                f"of {kind}" if kind in _UNIT_BYTES else "CPUs" if kind == "cpus" else spelt.get(kind, kind)
+            )
+            if kind == "disk" and _has_default_disk(group):
+                what += " (the default; set request_disk to ask for less)"
+            attribute = f"Request{spelt.get(kind, kind.capitalize())}"
+            yield attribute, most, f"asks for {asked} {what}; {whose} {offered}"
+
+
+def _has_default_disk(group: Group) -> bool:
+    request = group.ad.lookup("requestdisk")
+    return isinstance(request, Expr) and "transferinputsizemb" in references(request).bare
+
+
+def _sizes(larger: int, smaller: int, unit_bytes: int) -> tuple[str, str]:
+    """Both in the largest units that still tell them apart."""
+    for largest in range(len(_UNITS) if unit_bytes else 0):
+        first, second = (_size(amount * unit_bytes, largest) for amount in (larger, smaller))
+        if first != second:
+            return first, second
+    return str(larger), str(smaller)
+
+
+def _size(size: int, largest: int) -> str:
+    unit, name = next((row for row in _UNITS[largest:] if size >= row[0]), _UNITS[-1])
+    return f"{size / unit:.1f}".removesuffix(".0") + f" {name}"
+
+
+def _what_is_offered(group: Group, condition: Expr, offers: list[Offer]) -> str:
+    found = references(condition)
+    facts = []
+    for key in sorted(found.target | {key for key in found.bare if group.ad.lookup(key) is None}):
+        given = {value for offer in offers if (value := offer.lookup(key)) is not None}
+        numbers = sorted(value for value in given if type(value) is int or type(value) is float)
+        if len(numbers) == len(given) > 1:
+            facts.append(f"{key} is {value_text(numbers[0])} at least and {value_text(numbers[-1])} at most")
+        elif texts := sorted({v.old_text if isinstance(v, Expr) else value_text(v) for v in given}):
+            facts.append(f"{key} is {some(texts, ' or ')}")
+        else:
+            facts.append(f"none defines {key}")
+    return f" ({'; '.join(facts)})" if facts else ""
+
+
+def some(texts: list[str], joint: str) -> str:
+    others = [f"{len(texts) - VALUES_SHOWN} more"] if len(texts) > VALUES_SHOWN else []
+    return joint.join([*texts[:VALUES_SHOWN], *others])
