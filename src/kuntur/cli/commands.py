@@ -18,6 +18,7 @@ COMMANDS: dict[str, Command] = {
     "run": Command("kuntur.cli.run:main", "Submit a file, show its progress and report what failed"),
     "submit": Command("kuntur.cli.submit:main", "Queue the jobs of a submit file", in_htcondor=True),
     "q": Command("kuntur.cli.queue:main", "List the jobs in the queue", in_htcondor=True),
+    "why": Command("kuntur.cli.why:main", "Say why a job is where it is, and what mends that"),
     "history": Command("kuntur.cli.history:main", "List the jobs that have left it", in_htcondor=True),
     "status": Command("kuntur.cli.status:main", "List the pool's machines and slots", in_htcondor=True),
     "rm": Command("kuntur.cli.actions:remove", "Remove jobs", in_htcondor=True),

@@ -108,7 +108,7 @@ def main(argv: list[str]) -> int:
         write([] if arguments.has("totals") else ["\n"])
         write(_totals(counts, info(), with_own=own_only))
     if counts[Status.HELD] and not arguments.has("hold", "totals") and sys.stdout.isatty():
-        advise("To see why jobs are held: kuntur q -hold")
+        advise("To see why jobs are held, and what to do: kuntur why")
     return 0
 
 

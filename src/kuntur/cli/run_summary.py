@@ -1,13 +1,13 @@
 """The report that closes `kuntur run`: which jobs did not succeed, why, and what to do next."""
 
 import os
-import shlex
 import signal
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice
 from typing import NamedTuple
 
 from kuntur.cli.records import Record, job_records, tally
+from kuntur.cli.stderr_tail import stderr_lines
 from kuntur.cli.terminal import count_of, duration, printable
 from kuntur.client.pool import Pool
 from kuntur.protocol.api import HistoryQuery, JobId, JobQuery, Selection
@@ -17,9 +17,7 @@ from kuntur.protocol.jobs import Status
 JOBS_NAMED_MAX = 25
 EXAMPLES_PER_CAUSE = 3
 CAUSES_MAX = 8
-LINE_LENGTH_MAX = 200
 
-_TAIL_BYTES = 4096
 _UNSUCCESSFUL = "JobStatus =!= 4 || ExitBySignal =?= true || ExitCode =!= (JobSuccessExitCode ?: 0)"
 _PROJECTION = "JobStatus ExitBySignal ExitSignal ExitCode HoldReasonCode HoldReason RemoveReason Iwd Err"
 
@@ -62,7 +60,7 @@ _KINDS: Mapping[str, _Kind] = {
         "still queued",
         "{be} still queued",
         "q {ids} -nobatch",
-        ("To see why: kuntur q {ids} -better-analyze", "To give up: kuntur rm {ids}"),
+        ("To see why: kuntur why {ids}", "To give up: kuntur rm {ids}"),
     ),
 }
 
@@ -164,7 +162,7 @@ def _section(trouble: Trouble, examples: list[Example], ids: str, unmatched: str
     else:
         for example in examples:
             job = f"{example.cluster}.{example.proc}"
-            for index, line in enumerate(filter(None, [example.reason, *_stderr_lines(example.stderr)])):
+            for index, line in enumerate(filter(None, [example.reason, *stderr_lines(example.stderr)])):
                 yield f"  {job if index == 0 else ' ' * len(job)}  {line}"
     if rest := trouble.count - len(examples):
         yield f"  and {rest:,} more: kuntur {kind.rest.format(ids=ids, number=number)}"
@@ -178,19 +176,3 @@ def _signal_name(number: int) -> str:
         return f" ({signal.Signals(number).name})"
     except ValueError:
         return ""
-
-
-def _stderr_lines(path: str) -> list[str]:
-    if path == os.devnull:
-        return ["stderr was not kept: add `error = FILE` to the submit file"]
-    name = "stderr: " + shlex.quote(path.removeprefix(os.path.join(os.getcwd(), "")))
-    # Opening anything but a plain file could block.
-    if not os.path.isfile(path):
-        return [f"{name} (not written)"]
-    try:
-        with open(path, "rb") as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
-            lines = file.read(_TAIL_BYTES).decode(errors="replace").strip().splitlines()
-    except OSError as error:
-        return [f"{name} ({error.strerror})"]
-    return [name, f"| {lines[-1].strip()[:LINE_LENGTH_MAX]}"] if lines else [f"{name} (empty)"]

@@ -33,6 +33,10 @@ class Pool:
     def analyses(self, query: api.JobQuery) -> Iterator[api.Analysis]:
         return self.connection.stream("/v1/analyses", query, api.Analysis)
 
+    def findings(self, query: api.JobQuery) -> api.Findings:
+        """Jobs that have left the queue are included if they are named by id."""
+        return self.connection.call("/v1/findings", query, api.Findings)
+
     def act(self, request: api.Act) -> api.Acted:
         return self.connection.call("/v1/actions", request, api.Acted, repeatable=False)
 

@@ -19,6 +19,7 @@ from kuntur.protocol.jobs import ON_A_MACHINE, Status
 from kuntur.protocol.link import HoldCode
 from kuntur.protocol.mail import MAILTO, Letter, Postage
 from kuntur.protocol.records import Digest, LogKey, Snapshot
+from kuntur.units import period
 
 DIGEST_SECONDS = 6 * 3600
 # A cluster that has stopped moving is told of after this long, in case policy sets it going again.
@@ -160,6 +161,7 @@ def _letter(job: Job, news: _News, now: Now) -> Iterator[str]:
     if slot := job.run.slot_name if job.run else span.last_host:
         yield f"Machine:    {slot}"
     if span.usage and span.wall_seconds:
+        yield f"Run time:   {period(span.wall_seconds)} in {span.runs} run{'s' * (span.runs > 1)}"
         yield f"Used:       {wording.usage(job)}"
     for key in values.string(job, "emailattributes").replace(",", " ").split()[:ATTRIBUTES_MAX]:
         yield f"{key} = {to_old(value_text(evaluate_attribute(key.lower(), job, now=now.wall)))}"

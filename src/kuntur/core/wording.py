@@ -7,7 +7,7 @@ from kuntur.core import values
 from kuntur.core.clock import Now
 from kuntur.core.job import Job
 from kuntur.protocol.joblog import Exit
-from kuntur.units import period, size
+from kuntur.units import size
 
 _SIGNALS = {number.value: f" ({number.name})" for number in signal.Signals}
 _PLURALS = {
@@ -46,7 +46,7 @@ def usage(job: Job) -> str:
     parts = []
     if (seconds := job.span.last_wall_seconds) and not (run and run.may_be_alive):
         busy = (used.user_seconds + used.system_seconds) / seconds
-        parts += [period(seconds), f"{busy:.1f} of {cpus} CPU{'s' * (cpus != 1)}"]
+        parts.append(f"{busy:.1f} of {cpus} CPU{'s' * (cpus != 1)}")
     if used.resident_kib:
         parts.append(f"{size(used.resident_kib << 10)} of {size(memory << 20)} of memory")
     if used.disk_kib:

@@ -208,6 +208,32 @@ class Condition(Struct, frozen=True):
     machines: int
 
 
+class Finding(Struct):
+    """What is the matter with `count` jobs, told of the first of them, `cluster`.`proc`.
+
+    `sentence` completes "The job ...". In `remedies`, JOBS stands for the words that select the jobs on a
+    command line. `stderr` is the file that may say more, as ClassAd text. Only one job has a `story`.
+    """
+
+    cluster: int
+    proc: int
+    count: int
+    status: Status
+    sentence: str
+    remedies: list[str] = []
+    notes: list[str] = []
+    stderr: str = ""
+    story: list[str] = []
+    constraint: str = ""
+
+
+class Findings(Struct, frozen=True):
+    """The commonest first. `others` counts the jobs that have yet other causes."""
+
+    findings: list[Finding]
+    others: int
+
+
 class Analysis(Struct, frozen=True):
     """How `count` like jobs, from `cluster`.`proc` on, fare against the pool's machines if all were empty.
 

@@ -13,6 +13,7 @@ from kuntur.classad.engine import TextScope, evaluate, is_true, parse
 from kuntur.core import actions, admission, analysis, editing, enforcement, spool_access, values
 from kuntur.core.job import Job
 from kuntur.core.selection import Ranges, Selector, first_of, project, walk
+from kuntur.core.why import Inquiry
 from kuntur.protocol import api
 from kuntur.protocol.jobs import SUBMISSION_BYTES_MAX, JobRows, Status
 from kuntur.protocol.records import LogKey
@@ -40,6 +41,7 @@ class JobRoutes:
             web.post("/v1/jobs", self._jobs),
             web.post("/v1/history", self._past_jobs),
             web.post("/v1/analyses", self._analyses),
+            web.post("/v1/findings", self._findings),
             web.post("/v1/actions", self._act),
             web.post("/v1/machines", self._machines),
             web.post("/v1/progress", self._progress),
@@ -132,6 +134,27 @@ class JobRoutes:
                 await pace.breathe()
 
         return await http.stream(request, analyses(), self._engine.committed)
+
+    async def _findings(self, request: web.Request) -> web.Response:
+        self._gate.user(request)
+        query = await http.read(request, api.JobQuery)
+        selector, inquiry, pace = (
+            self._selector(query.selection),
+            Inquiry(self._engine.reading()),
+            http.Pace(),
+        )
+
+        async def examine(found: Found) -> None:
+            async for job, ranges in found:
+                for _ in inquiry.add(job.frozen(), ranges):
+                    await pace.breathe()
+                await pace.breathe()
+
+        await examine(self._queued(selector, with_latent=True))
+        if query.selection.ids:
+            await self._engine.committed()
+            await examine(self._history.walk(selector, None, oldest_first=True))
+        return await self._reply(inquiry.result())
 
     async def _act(self, request: web.Request) -> web.Response:
         caller, act = self._gate.user(request), await http.read(request, api.Act)
