@@ -1,6 +1,5 @@
 """Clients that speak the pool's protocols by hand, and so can say what the real ones never would."""
 
-import hashlib
 import http.client
 import itertools
 import os
@@ -22,7 +21,10 @@ from kuntur.protocol.resources import Resources
 from kuntur.protocol.transfer import Chunk, Done, File, FileEnd
 from kuntur.protocol.version import PROTOCOL, PROTOCOL_HEADER
 from kuntur.system.sockets import dial
-from kuntur.transfer.connect import RECEIPTS, open_transfer
+from kuntur.transfer.blocks import digest_of
+from kuntur.transfer.connect import open_transfer
+from kuntur.transfer.pipe import TICK_SECONDS
+from kuntur.transfer.sending import RECEIPTS
 from tests.support.pools import DEADLINE, until
 
 BINARY, CLOSE = 2, 8
@@ -113,6 +115,8 @@ def ask(join, method, path, body=b"", headers=None):
 def until_closed(connection):
     """All that the pool says before it hangs up. Raises TimeoutError if it never does."""
     said = b""
+    if connection.gettimeout() == TICK_SECONDS:  # A Pipe's, which expects to be woken often.
+        connection.settimeout(DEADLINE)
     try:
         while data := connection.recv(1 << 16):
             said += data
@@ -124,7 +128,7 @@ def until_closed(connection):
 
 
 def file_items(name, content=b"from the worker"):
-    return [File(name, 0o644), Chunk(memoryview(content)), FileEnd(hashlib.sha256(content).digest())]
+    return [File(name, 0o644), Chunk(digest_of(content), memoryview(content)), FileEnd(len(content))]
 
 
 def frame(payload, opcode=BINARY, length=None):

@@ -13,7 +13,8 @@ from kuntur.protocol import link, transfer
 from kuntur.protocol.jobs import SUBMISSION_BYTES_MAX
 from kuntur.protocol.transfer import PREAMBLE
 from kuntur.scheduler.http import REQUEST_BYTES_MAX
-from kuntur.transfer.connect import RECEIPTS, open_transfer
+from kuntur.transfer.connect import open_transfer
+from kuntur.transfer.sending import RECEIPTS
 from tests.access import peers
 from tests.access.peers import UPGRADE, StandIn, ask, frame, until_closed
 from tests.support.pools import DEADLINE
@@ -172,9 +173,13 @@ def test_bad_items_in_a_file_stream(loopback, token, stand_in):
         [file, end],
         [file, file],
         [file, chunk, end, chunk],
-        [file, transfer.Chunk(memoryview(bytes(transfer.FRAME_BYTES_MAX)))],
+        [file, transfer.Chunk(chunk.digest, memoryview(bytes(transfer.FRAME_BYTES_MAX)))],
         [transfer.Ask("", True)],
         [transfer.Done(-1)],
+        [file, transfer.Same(b"", 1), transfer.FileEnd(1)],
+        [file, transfer.Same(bytes(32), 1), transfer.FileEnd(1)],
+        [file, transfer.Same(chunk.digest, 1 << 40)],
+        [transfer.File(b"output", 0o644, offset=1 << 40), chunk, transfer.FileEnd(1 << 40)],
     ):
         with pytest.raises(OSError, match="the connection"):
             stand_in.deliver(start.ticket, items)

@@ -6,14 +6,15 @@ from pathlib import Path
 
 import pytest
 
-from kuntur.courier import relay
+from kuntur.courier import intake, relay
 from kuntur.courier.routing import Router
+from kuntur.courier.traffic import Traffic
 from kuntur.protocol import link
-from kuntur.protocol.courier import FilePlan
+from kuntur.protocol.courier import FilePlan, TransferLimits
 from kuntur.protocol.joblog import Exit
-from kuntur.protocol.transfer import Done, Failed, Folder, WriteOutputs
-from kuntur.system.wire import Wire
+from kuntur.protocol.transfer import Ask, Done, Failed, Folder, WriteOutputs
 from kuntur.transfer.connect import open_transfer
+from kuntur.transfer.pipe import Pipe
 from tests.access import peers
 from tests.access.peers import file_items
 
@@ -65,17 +66,21 @@ def test_it_writes_only_the_runs_outputs(loopback, stand_in, tmp_path, listed):
 
 
 def test_it_cannot_send_more_paths_than_a_manifest_may_hold(tmp_path, monkeypatch):
-    monkeypatch.setattr(relay, "PATHS_BYTES_MAX", 1000)
+    monkeypatch.setattr(intake, "PATHS_BYTES_MAX", 1000)
     plan = FilePlan(os.fsencode(tmp_path), [], None, {}, keep_paths=False)
+    router = Router(str(tmp_path), multi_user=False)
     ours, theirs = socket.socketpair()
-    with Wire(ours) as courier, Wire(theirs) as worker:
-        for item in (*file_items(b"n" * 200) * 5, Done()):
-            worker.send(item)
+    with Pipe(ours) as courier, Pipe(theirs) as worker:
+        for number in range(5):
+            for item in file_items(b"%0200d" % number):
+                worker.send(item)
+        worker.send(Done())
         with (
             pytest.raises(relay.Undeliverable) as refusal,
-            relay.Intake(Router(str(tmp_path), multi_user=False), "", plan, WriteOutputs(1, "")) as intake,
+            Traffic(TransferLimits()).enter(Ask("", True), courier) as transfer,
+            intake.Intake(transfer, router, plan, WriteOutputs(0, ""), None) as taking,
         ):
-            intake.receive(courier)
+            taking.receive()
 
     assert "paths of its output files" in refusal.value.hold.reason
 

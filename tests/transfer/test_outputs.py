@@ -6,7 +6,8 @@ import pytest
 
 from kuntur.protocol.transfer import File, Folder, WriteOutputs
 from kuntur.transfer import outputs
-from kuntur.transfer.stream import FileError
+from kuntur.transfer.errors import FileError
+from kuntur.transfer.temporaries import Temporaries
 
 
 def name(chosen, below=""):
@@ -14,16 +15,15 @@ def name(chosen, below=""):
 
 
 def stage(*files, run=1):
-    sink = outputs.Temporaries(WriteOutputs(run, "salt"))
+    sink = Temporaries(WriteOutputs(run, "salt"))
     for each in files:
         with sink.file(File(each, 0o644)) as file:
             file.write(b"new")
-    sink.sync()
-    return sink.renames
+    return sink.sync()
 
 
 def make_folder(each, mode=0o755):
-    outputs.Temporaries(WriteOutputs(1, "salt")).folder(Folder(each, mode))
+    Temporaries(WriteOutputs(1, "salt")).folder(Folder(each, mode))
 
 
 def test_the_old_file_stays_until_publication_which_can_be_replayed(tmp_path):

@@ -1,15 +1,21 @@
 import errno
-import io
 import os
 import socket
+import tempfile
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import pytest
 
 from kuntur.protocol.link import Hold
 from kuntur.protocol.transfer import Chunk, Done, Failed, File, Folder
 from kuntur.system.wire import Broken, Wire
-from kuntur.transfer.stream import FileError, read_tree, write_stream
+from kuntur.transfer import pipe
+from kuntur.transfer.blocks import Inventory
+from kuntur.transfer.errors import FileError
+from kuntur.transfer.pipe import Pipe
+from kuntur.transfer.receiving import ITEMS, Writer, write_stream
+from kuntur.transfer.sending import Listing
 from tests.support.pools import write
 
 
@@ -19,12 +25,13 @@ class Memory(dict):
 
     @contextmanager
     def file(self, item):
-        yield (file := io.BytesIO())
-        self[item.name] = file.getvalue()
+        with tempfile.TemporaryFile() as file:
+            yield Writer(file.fileno())
+            self[item.name] = os.pread(file.fileno(), 1000, 0)
 
 
 def read(path, name=b"top", **options):
-    return list(read_tree(os.fsencode(path), name, **options))
+    return list(Listing().add(os.fsencode(path), name, **options).items(Inventory()))
 
 
 def receive(items):
@@ -32,7 +39,7 @@ def receive(items):
     with Wire(theirs) as sender:
         for item in items:
             sender.send(item)
-    with Wire(ours) as receiver:
+    with Pipe(ours) as receiver:
         return write_stream(receiver, sink := Memory()), sink
 
 
@@ -79,11 +86,11 @@ def test_what_cannot_be_read_is_named(tmp_path, make, number, words):
 
 
 def test_damaged_data_is_never_finished(tmp_path):
-    start, _, end = read(write(tmp_path / "file", "text"))
+    start, chunk, end = read(write(tmp_path / "file", "text"))
     for items, words in (
-        ([start, Chunk(memoryview(b"test")), end, Done()], "checksum"),
-        ([start, Chunk(memoryview(b"text")), Done()], "checksum"),
-        ([start, Chunk(memoryview(b"te"))], "closed"),
+        ([start, Chunk(chunk.digest, memoryview(b"test")), end, Done()], "checksum"),
+        ([start, Chunk(chunk.digest, memoryview(b"text")), Done()], "checksum"),
+        ([start, chunk], "closed"),
         ([Folder(b"top", 0o755), end], "without a name"),
     ):
         with pytest.raises(Broken, match=words):
@@ -92,4 +99,35 @@ def test_damaged_data_is_never_finished(tmp_path):
 
 def test_the_senders_failure_ends_the_stream_even_within_a_file():
     failure = Failed(Hold("no", 13))
-    assert receive([File(b"a", 0o644), failure])[0] == (failure, 0)
+    assert receive([File(b"a", 0o644), failure]) == ((failure, 0), {})
+
+
+def test_a_bad_link_in_a_directory_is_named_and_keeps_back_nothing_else(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    for link, target in {"a": "nothing", "b": "b", "c": "pipe", "d": "/dev/null", "e": "z"}.items():
+        (tmp_path / link).symlink_to(target)
+    write(tmp_path / "z", "text")
+    errors = []
+    items = Listing(errors.append).add(os.fsencode(tmp_path), b"").items(Inventory())
+
+    assert receive([*items, Done()])[1] == {b"d": b"", b"e": b"text", b"z": b"text"}
+    assert [os.path.basename(error.path) for error in errors] == [b"a", b"b", b"c"]
+
+
+@pytest.mark.parametrize("sending", [False, True])
+def test_silence_breaks_a_pipe_and_keep_alives_do_not(monkeypatch, sending):
+    now = [0.0]
+    monkeypatch.setattr(pipe, "TICK_SECONDS", 0.001)
+    monkeypatch.setattr(
+        pipe, "time", SimpleNamespace(monotonic=lambda: now.append(now[-1] + 0.01) or now[-1])
+    )
+    ours, theirs = socket.socketpair()
+
+    def stay_alive_for_a_while():
+        if now[-1] < 30:
+            other.keep_alive()
+
+    with Pipe(theirs) as other, Pipe(ours, patience=10, on_tick=stay_alive_for_a_while, listens=True) as one:
+        with pytest.raises(Broken, match="silent"):
+            one.send(bytes(8 << 20)) if sending else one.receive(ITEMS)
+        assert 30 < now[-1] < 45

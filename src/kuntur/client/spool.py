@@ -1,11 +1,10 @@
 """Sends the inputs of spooled jobs to the pool, and brings their outputs back."""
 
-import io
 import os
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from typing import BinaryIO
 
 from msgspec.structs import replace
 
@@ -16,10 +15,12 @@ from kuntur.errors import KunturError
 from kuntur.protocol import api
 from kuntur.protocol.jobs import SPOOLED, Ad, ClusterSpec
 from kuntur.protocol.transfer import Done, Failed, File, Folder, WriteOutputs
-from kuntur.system.wire import Wire
 from kuntur.transfer import outputs
-from kuntur.transfer.connect import RECEIPTS, open_transfer
-from kuntur.transfer.stream import FileError, blaming, read_tree, write_stream
+from kuntur.transfer.connect import Opened, open_transfer
+from kuntur.transfer.errors import FileError, blaming
+from kuntur.transfer.receiving import Writer, write_stream
+from kuntur.transfer.sending import Listing, send_stream
+from kuntur.transfer.temporaries import Temporaries
 
 TRIES = 5
 RETRY_SECONDS = 1.0
@@ -31,16 +32,17 @@ def send_inputs(connection: Connection, key: str, cluster: ClusterSpec) -> Clust
     """Each file travels once, however many jobs use it. Returns the cluster as it must be submitted."""
     sources = dict.fromkeys(source for ad in _distinct_jobs(cluster) for source in _sources(ad))
 
-    def send(courier: Wire) -> Done | Failed:
+    listing = Listing()
+    try:
         for source in sources:
-            for item in read_tree(source, spool.input_name(source)):
-                if courier.has_news():
-                    return courier.receive(RECEIPTS)
-                courier.put(item)
-        courier.send(Done())
-        return courier.receive(RECEIPTS)
+            listing.add(source, spool.input_name(source))
+    except FileError as error:
+        raise KunturError(f"Failed to spool the input files: {error}. Mend that, and try again.") from None
 
-    _transfer(connection, api.SpoolAccess(cluster.cluster, key), send, "spool the input files")
+    def send(courier: Opened) -> Done | Failed:
+        return send_stream(courier, listing.items(courier.held))
+
+    _transfer(connection, api.SpoolAccess(cluster.cluster, key), send, "spool the input files", listing.size)
     return replace(cluster, ad={**cluster.ad, SPOOLED: "true"})
 
 
@@ -57,7 +59,7 @@ def _sources(ad: Ad) -> list[bytes]:
 def fetch_outputs(connection: Connection, cluster: int, ads: list[Ad]) -> None:
     """Puts the jobs' outputs where their submit file said, each whole, and adds to their logs."""
 
-    def receive(courier: Wire) -> Done | Failed:
+    def receive(courier: Opened) -> Done | Failed:
         collection = _Collection(ads)
         try:
             last, _ = write_stream(courier, collection)
@@ -65,19 +67,25 @@ def fetch_outputs(connection: Connection, cluster: int, ads: list[Ad]) -> None:
                 collection.finish()
             return last
         finally:
-            outputs.discard(collection.temporaries.renames)
+            collection.temporaries.discard()
 
     request = api.SpoolAccess(cluster, procs=[int(ad["ProcId"]) for ad in ads])
     _transfer(connection, request, receive, f"collect the outputs of cluster {cluster}")
 
 
 def _transfer(
-    connection: Connection, request: api.SpoolAccess, work: Callable[[Wire], Done | Failed], purpose: str
+    connection: Connection,
+    request: api.SpoolAccess,
+    work: Callable[[Opened], Done | Failed],
+    purpose: str,
+    size: int = 0,
 ) -> None:
     for tries_left in reversed(range(TRIES)):
         ticket = connection.call("/v1/spool-tickets", request, api.Ticket).ticket
         try:
-            with open_transfer(connection.endpoint, ticket, output=request.procs is None) as courier:
+            with open_transfer(
+                connection.endpoint, ticket, output=request.procs is None, size=size
+            ) as courier:
                 result = work(courier)
         except FileError as error:
             raise KunturError(f"Failed to {purpose}: {error}. Mend that, and try again.") from None
@@ -99,7 +107,7 @@ class _Collection:
         self._destinations = {proc: files.Destinations(files.plan_files(job)) for proc, job in jobs.items()}
         self._logs = {spool.log_name(path): path for job in jobs.values() if (path := files.log_path(job))}
         self._log_texts: dict[bytes, bytes] = {}
-        self.temporaries = outputs.Temporaries(WriteOutputs(0, os.urandom(8).hex()))
+        self.temporaries = Temporaries(WriteOutputs(0, os.urandom(8).hex()))
 
     def _place(self, name: bytes) -> bytes | None:
         proc, _, name = name.partition(b"/")
@@ -110,19 +118,20 @@ class _Collection:
         if place := self._place(item.name):
             self.temporaries.folder(Folder(place, item.mode))
 
-    def file(self, item: File) -> AbstractContextManager[BinaryIO]:
+    def file(self, item: File) -> AbstractContextManager[Writer]:
         place = self._place(item.name)
-        return self.temporaries.file(File(place, item.mode)) if place else self._log(item.name)
+        return self.temporaries.file(replace(item, name=place)) if place else self._log(item.name)
 
     @contextmanager
-    def _log(self, name: bytes) -> Iterator[BinaryIO]:
-        yield (text := io.BytesIO())
-        if name in self._logs:
-            self._log_texts[self._logs[name]] = text.getvalue()
+    def _log(self, name: bytes) -> Iterator[Writer]:
+        with tempfile.TemporaryFile(buffering=0) as text:
+            yield Writer(text.fileno())
+            if name in self._logs:
+                text.seek(0)
+                self._log_texts[self._logs[name]] = text.read()
 
     def finish(self) -> None:
-        self.temporaries.sync()
-        outputs.publish(self.temporaries.renames)
+        outputs.publish(self.temporaries.sync())
         for path, text in self._log_texts.items():
             with blaming(path):
                 _merge_log(path, text)

@@ -1,10 +1,12 @@
 """Reads from a job's ad which files go where. Works on the text of paths and never looks at a disk."""
 
 import posixpath
+import re
 from collections.abc import Iterator
 
 from kuntur.classad.engine import Scope
 from kuntur.core import values
+from kuntur.errors import KunturError
 from kuntur.language.filelists import split_file_list, split_remaps
 from kuntur.protocol.courier import FilePlan, Input
 
@@ -12,6 +14,7 @@ STDOUT, STDERR = b"_condor_stdout", b"_condor_stderr"
 JOB_AD, MACHINE_AD = b".job.ad", b".machine.ad"
 NULL = b"/dev/null"
 NAME_BYTES_MAX = 4096
+_URL = re.compile(rb"[A-Za-z][\w+.-]*://[^/?#]*([^?#]*)")
 # For each standard stream: the attribute that says whether it travels, and its name in the sandbox.
 _STREAMS = {"in": ("transferin", None), "out": ("transferout", STDOUT), "err": ("transfererr", STDERR)}
 
@@ -39,7 +42,7 @@ def stream_in_sandbox(job: Scope, key: str) -> bytes | None:
         return None
     if key == "err" and posixpath.normpath(path) == posixpath.normpath(path_of(job, "out")):
         return stream_in_sandbox(job, "out") or name
-    return name or posixpath.basename(path)
+    return name or _name_of(_source_of(job, key))
 
 
 def streams_live(job: Scope) -> bool:
@@ -53,9 +56,16 @@ def live_streams(job: Scope) -> list[bytes]:
 
 
 def executable_in_sandbox(job: Scope) -> bytes | None:
-    return (
-        posixpath.basename(path_of(job, "cmd")) if values.boolean(job, "transferexecutable", True) else None
-    )
+    return _name_of(_source_of(job, "cmd")) if values.boolean(job, "transferexecutable", True) else None
+
+
+def _source_of(job: Scope, key: str) -> bytes:
+    given = values.raw(values.string(job, key))
+    return given if _URL.match(given) else path_of(job, key)
+
+
+def _name_of(source: bytes) -> bytes:
+    return posixpath.basename(url[1] if (url := _URL.match(source)) else source)
 
 
 def travelling_name(listed: bytes, keep_paths: bool) -> bytes:
@@ -74,21 +84,47 @@ def is_inside(name: bytes) -> bool:
     return all(part not in (b"", b".", b"..") for part in name.split(b"/"))
 
 
-def plan_files(job: Scope) -> FilePlan:
-    directory = working_directory(job)
-    keep_paths = values.boolean(job, "preserverelativepaths", False)
+def _inputs(job: Scope, directory: bytes, keep_paths: bool) -> list[Input]:
     inputs = [
-        Input(posixpath.join(directory, listed), travelling_name(listed, keep_paths))
+        Input(listed, _name_of(listed))
+        if _URL.match(listed)
+        else Input(posixpath.join(directory, listed), travelling_name(listed, keep_paths))
         for listed in _file_list(job, "transferinput")
     ]
     if name := stream_in_sandbox(job, "in"):
-        inputs.append(Input(path_of(job, "in"), name))
+        inputs.append(Input(_source_of(job, "in"), name))
     # Last, so that the copy is executable even if the same file is also listed as an input.
     if name := executable_in_sandbox(job):
-        inputs.append(Input(path_of(job, "cmd"), name, executable=True))
+        inputs.append(Input(_source_of(job, "cmd"), name, executable=True))
+    return inputs
+
+
+def url_inputs(job: Scope) -> list[Input]:
+    if not any("://" in values.string(job, key) for key in ("transferinput", "in", "cmd")):
+        return []
+    return plan_files(job).urls
+
+
+def plan_files(job: Scope) -> FilePlan:
+    """Raises KunturError."""
+    directory = working_directory(job)
+    keep_paths = values.boolean(job, "preserverelativepaths", False)
+    inputs = _inputs(job, directory, keep_paths)
+    urls = [given for given in inputs if _URL.match(given.source)]
+    if urls:
+        inputs = [given for given in inputs if not _URL.match(given.source)]
+    if not all(is_inside(given.name) for given in urls):
+        raise KunturError("a URL in transfer_input_files does not end in a file's name. List each file")
+    targets = split_remaps(values.string(job, "transferoutputremaps"))
+    for target in (*targets.values(), values.string(job, "out"), values.string(job, "err")):
+        if _URL.match(values.raw(target)):
+            raise KunturError(
+                f"outputs cannot be sent to a URL ({target.partition(':')[0][:20]}://...). "
+                "Give a path, or have the job upload them"
+            )
     remaps = {
         posixpath.normpath(values.raw(source)): posixpath.join(directory, values.raw(target))
-        for source, target in split_remaps(values.string(job, "transferoutputremaps")).items()
+        for source, target in targets.items()
     }
     streams = []
     for key in ("out", "err"):
@@ -97,7 +133,7 @@ def plan_files(job: Scope) -> FilePlan:
             streams += [] if listed in remaps else [path_of(job, key)]
             remaps[name] = remaps.get(listed) or path_of(job, key)
     outputs = None if job.lookup("transferoutput") is None else _file_list(job, "transferoutput")
-    return FilePlan(directory, inputs, outputs, remaps, keep_paths, streams)
+    return FilePlan(directory, inputs, outputs, remaps, keep_paths, streams, urls)
 
 
 def _file_list(job: Scope, key: str) -> list[bytes]:

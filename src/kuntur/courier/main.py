@@ -5,32 +5,42 @@ Every order and every connection gets a thread, so that one that hangs delays no
 
 import logging
 import os
+import resource
 import socket
 import sys
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
 from msgspec import json, msgpack
 
-from kuntur.courier import orders, relay, spool
+from kuntur.courier import orders, spool
 from kuntur.courier.connections import Connections
+from kuntur.courier.journals import Journals
 from kuntur.courier.routing import Router
+from kuntur.courier.traffic import Traffic, Transfer
 from kuntur.protocol.courier import (
+    Activity,
     AppendLog,
+    Cargo,
     CourierOrder,
     CourierReport,
     CourierSettings,
     CutOff,
     Discard,
+    ForgetRuns,
     Grant,
     PruneCheckpoints,
     PruneSpool,
     Publish,
 )
-from kuntur.system import children, tls
+from kuntur.system import children
 from kuntur.system.logs import start_logging
 from kuntur.system.wire import Broken, Wire
+
+ACTIVITY_SECONDS = 1.0
+DESCRIPTORS = 1 << 16
 
 _orders: msgpack.Decoder[CourierOrder] = msgpack.Decoder(CourierOrder)
 
@@ -41,8 +51,9 @@ class Courier:
         self._sending = threading.Lock()
         self._router = Router(settings.lock_folder, settings.multi_user)
         self._spool = settings.spool
-        context = tls.server_context(settings.certificate) if settings.certificate else None
-        self._connections = Connections(self._router, context, self._report)
+        self._traffic = Traffic(settings.limits)
+        self._journals = Journals(settings.transfers_folder)
+        self._connections = Connections(settings, self._router, self._traffic, self._journals, self._report)
 
     def obey(self) -> None:
         """Returns when the scheduler has gone."""
@@ -52,17 +63,57 @@ class Courier:
                 if isinstance(order, Grant):
                     self._connections.on_grant(order)
                 elif isinstance(order, CutOff):
-                    self._connections.cut_off(order.ticket)
+                    self._cut_off(order.ticket)
+                elif isinstance(order, ForgetRuns):
+                    self._forget_runs(order)
                 elif isinstance(order, AppendLog):
                     _in_thread(lambda order: self._report(orders.append(self._router, order)), order)
                 elif isinstance(order, Publish):
-                    _in_thread(lambda order: self._report(orders.publish(self._router, order)), order)
+                    _in_thread(self._publish, order)
                 elif isinstance(order, PruneSpool):
                     _in_thread(spool.prune, self._spool, order)
                 elif isinstance(order, PruneCheckpoints):
                     _in_thread(orders.prune_checkpoints, self._router, order)
                 elif isinstance(order, Discard):
-                    _in_thread(relay.discard, self._router, order)
+                    _in_thread(orders.discard, self._router, order)
+
+    def _cut_off(self, ticket: str) -> None:
+        self._traffic.cut_off(lambda transfer: transfer.ask.ticket == ticket)
+
+    def _publish(self, order: Publish) -> None:
+        receipt = orders.publish(self._router, order)
+        if not receipt.failure:
+            self._journals.delete(order.run, Cargo.FILES)
+        self._report(receipt)
+
+    def _forget_runs(self, order: ForgetRuns) -> None:
+        keep = set(order.keep)
+
+        def is_forgotten(transfer: Transfer) -> bool:
+            return 0 < transfer.grant.run <= order.newest and transfer.grant.run not in keep
+
+        self._traffic.cut_off(is_forgotten)
+        for run, cargo in self._journals.claim_all_but(keep, order.newest):
+            _in_thread(self._abandon, run, cargo)
+
+    def _abandon(self, run: int, cargo: Cargo) -> None:
+        """If this fails, the journal is still there for the next ForgetRuns."""
+        try:
+            self._traffic.end(lambda transfer: transfer.grant.run == run)
+            orders.abandon(self._router, self._journals, run, cargo)
+        except OSError as error:
+            logging.warning("Run %d: its temporaries could not be deleted yet: %s", run, error)
+        finally:
+            self._journals.release(run, cargo)
+
+    def watch(self) -> None:
+        was_active = False
+        while True:
+            time.sleep(ACTIVITY_SECONDS)
+            moving = self._traffic.tick()
+            if moving or was_active:
+                self._report(Activity(moving, {}))
+            was_active = bool(moving)
 
     def admit(self, door: socket.socket) -> None:
         for connection in children.arrivals(door):
@@ -71,7 +122,7 @@ class Courier:
     def warm_up(self, owner: str, path: str) -> None:
         """Starts the likeliest lane now, so that the first job does not wait for it."""
         with suppress(Broken):
-            self._router.call(owner, self._router.mount(os.fsencode(path))).close()
+            self._router.stream(owner, self._router.mount(os.fsencode(path))).connection.close()
 
     def _report(self, report: CourierReport) -> None:
         with self._sending, suppress(Broken):
@@ -93,10 +144,13 @@ def main() -> None:
     start_logging(settings.log, settings.log_bytes)
     # Nobody else would finish a failed thread's work, whereas a new courier is given every open order.
     threading.excepthook = _die
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, DESCRIPTORS), most))
     courier = Courier(Wire(scheduler), settings)
     if not settings.multi_user:
         courier.warm_up("", os.path.expanduser("~"))
     _in_thread(courier.admit, door)
+    _in_thread(courier.watch)
     courier.obey()
     os._exit(0)
 

@@ -1,18 +1,32 @@
-"""Has lanes carry out those of the scheduler's orders that are answered with a receipt."""
+"""Has lanes carry out the scheduler's orders."""
 
 import errno
 import logging
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from msgspec import msgpack
 
 from kuntur.core.values import readable
-from kuntur.courier import relay
+from kuntur.courier.intake import places_by_mount
+from kuntur.courier.journals import Journals
 from kuntur.courier.routing import NoAccount, Router
-from kuntur.protocol.courier import ORDER_ROWS, AppendLog, LogWritten, PruneCheckpoints, Publish, Published
+from kuntur.protocol.courier import (
+    ORDER_ROWS,
+    AppendLog,
+    Cargo,
+    Discard,
+    LogWritten,
+    PruneCheckpoints,
+    Publish,
+    Published,
+    Rename,
+)
 from kuntur.protocol.link import Hold, HoldCode
+from kuntur.protocol.transfer import Abandon, WriteOutputs
+from kuntur.transfer.sending import RECEIPTS
 
 LANE_RETRY_SECONDS = 0.5
 # The busier a log, the longer its receipt is held back, so that more entries share the next write and sync.
@@ -26,7 +40,7 @@ _publications = msgpack.Decoder(Published)
 
 def append(router: Router, order: AppendLog) -> LogWritten:
     try:
-        with router.call(order.owner, router.mount(order.path)) as lane:
+        with router.stream(order.owner, router.mount(order.path)) as lane:
             lane.send(order)
             receipt = lane.receive(_log_receipts)
     except OSError as error:
@@ -38,13 +52,14 @@ def append(router: Router, order: AppendLog) -> LogWritten:
     return receipt
 
 
-def publish(router: Router, order: Publish) -> Published:
+def publish(router: Router, order: Publish, attend: Callable[[], None] = lambda: None) -> Published:
     receipt = Published(order.run)
-    parts = list(relay.by_mount(router, order.renames).items())
+    parts = list(_by_mount(router, order.renames).items())
     while parts:
         mount, renames = parts[-1]
+        attend()
         try:
-            with router.call(order.owner, mount) as lane:
+            with router.stream(order.owner, mount, attend) as lane:
                 lane.send(Publish(order.run, order.owner, renames))
                 if (answer := lane.receive(_publications)).failure:
                     receipt = answer
@@ -58,5 +73,29 @@ def publish(router: Router, order: Publish) -> Published:
 
 
 def prune_checkpoints(router: Router, order: PruneCheckpoints) -> None:
-    with suppress(OSError), router.call(order.owner, router.mount(order.folder)) as lane:
+    with suppress(OSError), router.stream(order.owner, router.mount(order.folder)) as lane:
         lane.send(order)
+
+
+def discard(router: Router, order: Discard) -> None:
+    for mount, renames in _by_mount(router, order.renames).items():
+        with suppress(OSError), router.stream(order.owner, mount) as lane:
+            lane.send(Discard(order.owner, renames))
+
+
+def abandon(router: Router, journals: Journals, run: int, cargo: Cargo) -> None:
+    """Deletes a run's temporaries, and then their journal. Raises OSError."""
+    journal = journals.open(run, cargo)
+    with suppress(NoAccount):
+        for mount, places in places_by_mount(router, journal.places).items():
+            with router.stream(journal.owner, mount) as lane:
+                lane.send(Abandon(WriteOutputs(run, journal.salt, cargo, earlier=dict.fromkeys(places, b""))))
+                lane.receive(RECEIPTS)
+    journals.delete(run, cargo)
+
+
+def _by_mount(router: Router, renames: list[Rename]) -> dict[bytes, list[Rename]]:
+    parts: dict[bytes, list[Rename]] = {}
+    for rename in renames:
+        parts.setdefault(router.mount(rename.target), []).append(rename)
+    return parts

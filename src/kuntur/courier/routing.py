@@ -4,11 +4,13 @@ import hashlib
 import os
 import re
 import time
+from collections.abc import Callable
 
 from kuntur.protocol.keeper import Account
 from kuntur.system import accounts
-from kuntur.system.wire import Broken, Wire
+from kuntur.system.wire import Broken
 from kuntur.transfer.lanes import LaneKey, Lanes
+from kuntur.transfer.pipe import Pipe
 
 MOUNT_TABLE_SECONDS = 1.0
 
@@ -46,10 +48,12 @@ class Router:
             self._stale_at = time.monotonic() + MOUNT_TABLE_SECONDS
         return mount_of(path, self._mount_points)
 
-    def call(self, owner: str, mount: bytes) -> Wire:
+    def stream(self, owner: str, mount: bytes, attend: Callable[[], None] = lambda: None) -> Pipe:
+        """Every call of a lane. `attend` is called each second for as long as it lasts, and may end it."""
         account = self.account(owner)
         name = f"{account.uid if account else os.geteuid()}-{hashlib.sha256(mount).hexdigest()[:16]}"
-        return Wire(self._lanes.call(LaneKey(account, os.path.join(self._lock_folder, name))))
+        connection = self._lanes.call(LaneKey(account, os.path.join(self._lock_folder, name)))
+        return Pipe(connection, on_tick=attend)
 
     def account(self, owner: str) -> Account | None:
         if not self._multi_user:

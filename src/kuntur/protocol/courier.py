@@ -11,7 +11,12 @@ ORDER_ROWS = 1000
 
 
 class TransferLimits(Struct, frozen=True):
-    pass
+    """How many large transfers may move at once, or 0 for any number. `cache_bytes` is for workers."""
+
+    inputs: int = 4
+    outputs: int = 4
+    small_bytes: int = 16_000_000
+    cache_bytes: int | None = None
 
 
 class CourierSettings(Struct, frozen=True):
@@ -41,7 +46,7 @@ class FilePlan(Struct, frozen=True):
 
     `outputs` is None where every new or changed top-level file comes back. `remaps` says where a
     name goes if not to `directory`, and includes the files that hold stdout and stderr. `streams`
-    are the paths of those two, unless they are remapped.
+    are the paths of those two, unless they are remapped. `urls` are inputs that the worker fetches itself.
     """
 
     directory: bytes
@@ -50,6 +55,7 @@ class FilePlan(Struct, frozen=True):
     remaps: dict[bytes, bytes]
     keep_paths: bool
     streams: list[bytes] = []
+    urls: list[Input] = []
 
 
 class Rename(Struct, frozen=True, array_like=True):

@@ -1,6 +1,15 @@
-"""File streams, and the calls that lanes serve. The same stream crosses the network and a lane's socket."""
+"""File streams, and the calls that lanes serve. The same stream crosses the network and a lane's socket.
 
-from msgspec import Struct
+    to the courier:    Ask >  < Held... Accepted    stream >    < Done or Failed
+    from the courier:  Ask >  < Accepted    [Held... Ready >]   < stream
+
+The part in brackets is left out unless the Ask `holds` something or there are `large` files. A stream is
+folders and files, and then Done or Failed. Either side may say Waiting at any time.
+"""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
 
 from kuntur.protocol.courier import Cargo, FilePlan, Input, Rename
 from kuntur.protocol.link import Count, Hold
@@ -8,10 +17,16 @@ from kuntur.protocol.link import Count, Hold
 # The first byte of a connection for file data. Neither HTTP nor TLS can begin with it.
 PREAMBLE = b"\xf1"
 CHUNK_BYTES = 1 << 20
+DIGEST_BYTES = 32
 FRAME_BYTES_MAX = CHUNK_BYTES + (64 << 10)
-# A transfer may take any time, as long as it never stands still for this long.
+# A transfer may take any time, as long as the other end is never silent for this long.
 STALL_SECONDS = 120.0
 FILES_MAX = 1_000_000
+# Workers cache files of this size or more, and this many for one job.
+LARGE_BYTES = 8 << 20
+LARGE_FILES_MAX = 64
+
+Nanoseconds = Annotated[int, Meta(ge=-(1 << 63), le=(1 << 63) - 1)]
 
 
 class Endpoint(Struct, frozen=True):
@@ -33,14 +48,43 @@ class Message(Struct, frozen=True, tag=True, array_like=True):
 
 
 class Ask(Message, frozen=True):
+    """A sender gives the `size` of all its files, and a receiver that of its cache."""
+
     ticket: str
     output: bool
     cargo: Cargo = Cargo.FILES
     number: Count = 0
+    size: Count = 0
+    holds: bool = False
+    cache_bytes: Count = 0
+
+
+class Large(Struct, frozen=True, array_like=True):
+    """A file that is worth caching. `key` is the digest of its blocks' digests."""
+
+    name: bytes
+    size: Count
+    key: bytes
 
 
 class Accepted(Message, frozen=True):
-    pass
+    size: Count = 0
+    large: list[Large] = []
+
+
+class Held(Message, frozen=True):
+    """The digests of the next blocks that the receiver has of a file. With no name, any file may use them."""
+
+    name: bytes
+    digests: bytes
+
+
+class Ready(Message, frozen=True):
+    """Ends an inventory."""
+
+
+class Waiting(Message, frozen=True):
+    """The other end is alive: in line, hashing or syncing."""
 
 
 class Folder(Message, frozen=True):
@@ -49,20 +93,29 @@ class Folder(Message, frozen=True):
 
 
 class File(Message, frozen=True):
-    """Followed by its Chunks and a FileEnd."""
+    """Followed by a Chunk or a Same for each block, and a FileEnd. Only a live stream has an `offset`."""
 
     name: bytes
     mode: int
-    modified: int = 0
+    size: Count = 0
+    modified: Nanoseconds = 0
     offset: Count = 0
 
 
 class Chunk(Message, frozen=True):
+    digest: bytes
     data: memoryview
 
 
+class Same(Message, frozen=True):
+    """Stands for a block that the receiver holds."""
+
+    digest: bytes
+    size: Annotated[int, Meta(gt=0, le=CHUNK_BYTES)]
+
+
 class FileEnd(Message, frozen=True):
-    sha256: bytes
+    size: Count
 
 
 class Done(Message, frozen=True):
@@ -84,25 +137,33 @@ class Interrupted(Message, frozen=True):
     reason: str
 
 
-Item = Folder | File | Chunk | FileEnd | Done | Failed
+Item = Folder | File | Chunk | Same | FileEnd | Done | Failed
 
 
 class ReadInputs(Message, frozen=True):
-    """Answered with a stream, after a check that `output_places` could take the results."""
+    """Answered as the courier answers an Ask, after a check that `output_places` could take the results."""
 
     inputs: list[Input]
     output_places: list[bytes]
+    holds: bool
+    cache_bytes: int
 
 
 class WriteOutputs(Message, frozen=True):
     """Followed by a stream, and answered with Written. `salt` makes the temporaries' names the run's own.
 
-    Each name in the stream is a path that the user chose, a NUL, and what the worker chose below it.
+    Each name in the stream is a place: a path that the user chose, a NUL, and what the worker chose below it.
+    `earlier` has the places of earlier tries, each with its name for the sender. With those or a `basis`,
+    the lane first sends an inventory. `size` is that of the whole transfer.
     """
 
     run: int
     salt: str
     cargo: Cargo = Cargo.FILES
+    size: int = 0
+    in_spool: bool = False
+    basis: bytes = b""
+    earlier: dict[bytes, bytes] = {}
 
 
 class Written(Message, frozen=True):
@@ -110,14 +171,40 @@ class Written(Message, frozen=True):
     size: int
 
 
+class Abandon(Message, frozen=True):
+    """Deletes the temporaries of the `earlier` places. Answered with Done."""
+
+    call: WriteOutputs
+
+
 Baseline = dict[bytes, tuple[int, int, int]]
 
 
+class CachePass(Struct, frozen=True):
+    """Lets a porter use one owner's part of the worker's cache, which has `size` bytes in all."""
+
+    address: bytes
+    token: bytes
+    size: int
+
+
+class Borrow(Message, frozen=True):
+    """Answered with a byte for each file, which bears its entry's descriptor unless there is no room."""
+
+    token: bytes
+    files: list[Large]
+
+
 class Fetch(Message, frozen=True):
+    """With `again`, the sandbox may hold what an earlier try brought."""
+
     endpoint: Endpoint
     ticket: str
     sandbox: bytes
     cargo: Cargo = Cargo.FILES
+    again: bool = False
+    cache: CachePass | None = None
+    urls: list[Input] = []
 
 
 class Fetched(Message, frozen=True):

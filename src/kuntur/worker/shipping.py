@@ -1,14 +1,25 @@
 """Has porters move a run's files. Each answer is a success, `Failed` for good, or `Interrupted`."""
 
+import asyncio
+from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
 from kuntur.core import files
 from kuntur.protocol import transfer
-from kuntur.protocol.courier import Cargo
+from kuntur.protocol.courier import Cargo, Input
 from kuntur.settings import Settings
+from kuntur.transfer.errors import FULL
+from kuntur.worker.cache import Cache
 from kuntur.worker.sandboxes import Answer, Sandbox, Sandboxes
+
+
+@dataclass(slots=True)
+class _Progress:
+    tried: set[Cargo] = field(default_factory=set)
+    streamed: dict[bytes, int] = field(default_factory=dict)
+    streaming: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
 class Shipping:
@@ -17,12 +28,31 @@ class Shipping:
     ) -> None:
         self._endpoint = endpoint
         self._sandboxes = sandboxes
-        self._streamed: WeakKeyDictionary[Sandbox, dict[bytes, int]] = WeakKeyDictionary()
+        self._cache = Cache(execute, settings.transfers.cache_bytes)
+        self._progress: WeakKeyDictionary[Sandbox, _Progress] = WeakKeyDictionary()
 
     async def fetch_inputs(self, sandbox: Sandbox) -> Answer:
         """Succeeds with `Fetched`."""
-        call = transfer.Fetch(self._endpoint, sandbox.order.ticket or "", sandbox.place.sandbox)
-        return await self._sandboxes.ask_porter(sandbox.place.account, call, sandbox)
+        return await self._fetch(sandbox, Cargo.FILES, files.url_inputs(sandbox.job))
+
+    async def restore(self, sandbox: Sandbox) -> Answer:
+        """Succeeds with `Fetched`, whose baseline has the top-level names that the checkpoint brought."""
+        return await self._fetch(sandbox, Cargo.CHECKPOINT, [])
+
+    async def _fetch(self, sandbox: Sandbox, cargo: Cargo, urls: list[Input]) -> Answer:
+        order, tried = sandbox.order, self._progress.setdefault(sandbox, _Progress()).tried
+        again = cargo in tried
+        tried.add(cargo)
+        with self._cache.pass_for(order.owner) as admission:
+            cache = admission if cargo is Cargo.FILES else None
+            call = transfer.Fetch(
+                self._endpoint, order.ticket or "", sandbox.place.sandbox, cargo, again, cache, urls
+            )
+            answer = await self._ask(sandbox, call)
+        is_full = isinstance(answer, transfer.Failed) and answer.hold.subcode in FULL
+        if is_full and await asyncio.to_thread(self._cache.give_way):
+            return transfer.Interrupted("the disk was full, so the cache of inputs was emptied")
+        return answer
 
     async def send_outputs(self, sandbox: Sandbox, *, only_streams: bool = False) -> Answer:
         """Succeeds with `Done`."""
@@ -30,28 +60,27 @@ class Shipping:
             await self.stream(sandbox)  # For `tail -f`, which goes on reading the file that gets replaced.
         place, plan = sandbox.place, files.plan_files(sandbox.job)
         plan = replace(plan, outputs=[]) if only_streams else plan
-        call = transfer.Upload(
-            self._endpoint, sandbox.order.ticket or "", place.sandbox, plan, sandbox.baseline
+        ticket = sandbox.order.ticket or ""
+        return await self._ask(
+            sandbox, transfer.Upload(self._endpoint, ticket, place.sandbox, plan, sandbox.baseline)
         )
-        return await self._sandboxes.ask_porter(place.account, call, sandbox)
 
     async def save(self, sandbox: Sandbox, folder: bytes, number: int) -> Answer:
         """Sends a tree that nobody is changing as the run's checkpoint. Succeeds with `Done`."""
-        call = transfer.Save(self._endpoint, sandbox.order.ticket or "", folder, number)
-        return await self._sandboxes.ask_porter(sandbox.place.account, call, sandbox)
-
-    async def restore(self, sandbox: Sandbox) -> Answer:
-        """Succeeds with `Fetched`, whose baseline has the top-level names that the checkpoint brought."""
-        place = sandbox.place
-        call = transfer.Fetch(self._endpoint, sandbox.order.ticket or "", place.sandbox, Cargo.CHECKPOINT)
-        return await self._sandboxes.ask_porter(place.account, call, sandbox)
+        return await self._ask(
+            sandbox, transfer.Save(self._endpoint, sandbox.order.ticket or "", folder, number)
+        )
 
     async def stream(self, sandbox: Sandbox) -> Answer:
         """Sends what the job has printed since the last success. Succeeds with `Done`."""
-        sent = self._streamed.get(sandbox) or dict.fromkeys(files.live_streams(sandbox.job), 0)
-        call = transfer.Stream(self._endpoint, sandbox.order.ticket or "", sandbox.place.sandbox, sent)
-        answer = await self._sandboxes.ask_porter(sandbox.place.account, call, sandbox)
-        if not isinstance(answer, transfer.Fetched):
-            return answer
-        self._streamed[sandbox] = {name: size for name, (_, size, _) in answer.baseline.items()}
+        progress = self._progress.setdefault(sandbox, _Progress())
+        async with progress.streaming:
+            sent = progress.streamed or dict.fromkeys(files.live_streams(sandbox.job), 0)
+            call = transfer.Stream(self._endpoint, sandbox.order.ticket or "", sandbox.place.sandbox, sent)
+            if not isinstance(answer := await self._ask(sandbox, call), transfer.Fetched):
+                return answer
+            progress.streamed = {name: size for name, (_, size, _) in answer.baseline.items()}
         return transfer.Done()
+
+    async def _ask(self, sandbox: Sandbox, call: transfer.Message) -> Answer:
+        return await self._sandboxes.ask_porter(sandbox.place.account, call, sandbox)

@@ -1,0 +1,66 @@
+"""Faults of files, as opposed to faults of connections."""
+
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from kuntur.protocol.link import Hold
+from kuntur.system.wire import Broken
+
+FULL = (errno.ENOSPC, errno.EDQUOT)
+
+
+class FileError(Exception):
+    """Trying again will not cure it."""
+
+    def __init__(self, verb: str, path: bytes, number: int | None, detail: str = "") -> None:
+        self.number = number or errno.EIO
+        self.path = path
+        name = path.decode("utf-8", "backslashreplace")[-1000:]
+        super().__init__(f"cannot {verb} {name}: {detail or os.strerror(self.number)}")
+
+    def hold(self, code: int, prefix: str = "") -> Hold:
+        return Hold(f"{prefix}{self}", code, self.number)
+
+
+class NoRoom(OSError):
+    """Found by looking, before the write that would fail."""
+
+    def __init__(self, free: int, reserve: int) -> None:
+        kept = f" beyond the {reserve:,} that the pool keeps for its queue" if reserve else ""
+        super().__init__(errno.ENOSPC, f"the disk has only {max(free, 0):,} bytes free{kept}")
+
+
+@contextmanager
+def blaming(path: bytes, needed: int = 0, in_all: int = 0) -> Iterator[None]:
+    """Turns a failure to write into a FileError that names the path as the user knows it.
+
+    `needed` is the file's size, and `in_all` that of its whole transfer.
+    """
+    try:
+        yield
+    except Broken:
+        raise
+    except OSError as error:
+        detail = ""
+        if error.errno in FULL and (needed or in_all):
+            others = f" ({in_all:,} with the job's other files)" if in_all > needed else ""
+            detail = f"{error.strerror}, and it needs {needed:,} bytes{others}"
+        raise FileError("write", path, error.errno, detail) from None
+    except (ValueError, OverflowError):
+        raise FileError("write", path, errno.EINVAL) from None
+
+
+@contextmanager
+def reading(path: bytes) -> Iterator[None]:
+    try:
+        yield
+    except Broken:
+        raise
+    except OSError as error:
+        dangling = error.errno == errno.ENOENT and os.path.islink(path)
+        detail = "it is a link to something that does not exist" if dangling else ""
+        raise FileError("read", path, error.errno, detail) from None
+    except ValueError:
+        raise FileError("read", path, errno.EINVAL) from None

@@ -1,0 +1,182 @@
+"""The messages of `system.wire`, for bulk data: blocks are not copied, and no wait is deaf or endless."""
+
+import math
+import select
+import socket
+import time
+from collections.abc import Callable
+from typing import Self, TypeVar
+
+import msgspec
+from msgspec import msgpack
+
+from kuntur.protocol.transfer import FRAME_BYTES_MAX, Chunk, Waiting
+from kuntur.system.wire import FLUSH_BYTES, FRAME_BYTES_ANY, HEADER_BYTES, Broken, pack
+
+T = TypeVar("T")
+
+TICK_SECONDS = 1.0
+KEEP_ALIVE_SECONDS = 5.0
+BUFFER_BYTES = 32 << 10
+
+_WAITING = msgpack.encode(Waiting())
+_NO_DATA = msgpack.encode(b"")
+_BIN_32 = b"\xc6"
+
+
+class Pipe:
+    """A connection that breaks once the other end has been silent for `patience` seconds.
+
+    `on_tick` is called about once a second, busy or waiting, and may raise. A pipe that `listens` takes
+    what it hears while it cannot send as a sign of life.
+    """
+
+    def __init__(
+        self,
+        connection: socket.socket,
+        limit: int = FRAME_BYTES_ANY,
+        patience: float = math.inf,
+        on_tick: Callable[[], None] = lambda: None,
+        listens: bool = False,
+    ) -> None:
+        connection.settimeout(TICK_SECONDS)
+        self.connection = connection
+        self.patience = patience
+        self._limit = limit
+        self._on_tick = on_tick
+        self._listens = listens
+        self._buffer = memoryview(bytearray(BUFFER_BYTES))
+        self._start = self._end = 0
+        self._pending = bytearray()
+        self._ticked = self._spoke = self._heard = time.monotonic()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self.connection.close()
+
+    def put(self, message: object) -> None:
+        """Gathers small messages, so that many share a system call."""
+        if isinstance(message, Chunk) and len(message.data) >= BUFFER_BYTES:
+            head = msgpack.encode(Chunk(message.digest, memoryview(b""))).removesuffix(_NO_DATA)
+            head += _BIN_32 + len(message.data).to_bytes(4)
+            self._pending += (len(head) + len(message.data)).to_bytes(HEADER_BYTES) + head
+            self._flush()
+            self._write(message.data)
+        else:
+            pack(message, self._pending)
+            if len(self._pending) >= FLUSH_BYTES or time.monotonic() > self._spoke + TICK_SECONDS:
+                self._flush()
+        self.tick()
+
+    def send(self, message: object) -> None:
+        pack(message, self._pending)
+        self._flush()
+
+    def keep_alive(self) -> None:
+        """Call often while the other end waits for something that takes long."""
+        self.tick()
+        if time.monotonic() > self._spoke + KEEP_ALIVE_SECONDS:
+            self.send(Waiting())
+
+    def tick(self) -> None:
+        if (now := time.monotonic()) > self._ticked + TICK_SECONDS / 2:
+            self._ticked = now
+            self._on_tick()
+
+    def _flush(self) -> None:
+        pending, self._pending = self._pending, bytearray()
+        self._write(memoryview(pending))
+
+    def _write(self, data: memoryview) -> None:
+        self._spoke = time.monotonic()
+        while data:
+            try:
+                # TLS shows no progress until it has sent all that it was given.
+                data = data[self.connection.send(data[:FLUSH_BYTES]) :]
+                self._spoke = time.monotonic()
+            except TimeoutError:
+                if self._listens:
+                    self.has_news()
+                self._wait_on(max(self._spoke, self._heard))
+            except OSError as error:
+                raise Broken(f"the connection broke: {error}") from None
+
+    def _wait_on(self, since: float) -> None:
+        if time.monotonic() > since + self.patience:
+            raise Broken(f"the connection was silent for {self.patience:.0f} s")
+        self.tick()
+
+    def receive(self, decoder: msgpack.Decoder[T]) -> T:
+        """A Chunk's data is good until the next call."""
+        while True:
+            self.tick()
+            self._fill(HEADER_BYTES)
+            size = int.from_bytes(self._buffer[self._start : self._start + HEADER_BYTES])
+            if size > self._limit:
+                raise Broken(f"a message of {size} bytes is too large")
+            self._start += HEADER_BYTES
+            self._fill(size)
+            body = self._buffer[self._start : self._start + size]
+            self._start += size
+            if body == _WAITING:
+                continue
+            try:
+                return decoder.decode(body)
+            except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+                raise Broken(f"a malformed message came: {error}") from None
+
+    def _fill(self, size: int) -> None:
+        if self._end - self._start >= size:
+            return
+        self._make_room(size)
+        # Reading far ahead would only leave more to be moved to the front.
+        stop = self._start + size + BUFFER_BYTES
+        self._heard = time.monotonic()
+        while self._end - self._start < size:
+            if not self._read(stop):
+                self._wait_on(self._heard)
+
+    def _make_room(self, size: int) -> None:
+        unread = bytes(self._buffer[self._start : self._end])
+        if size > len(self._buffer):
+            self._buffer = memoryview(bytearray(max(size, min(size * 2, FRAME_BYTES_MAX))))
+        self._buffer[: len(unread)] = unread
+        self._start, self._end = 0, len(unread)
+
+    def _read(self, stop: int) -> bool:
+        try:
+            count = self.connection.recv_into(self._buffer[self._end : stop])
+        except TimeoutError:
+            return False
+        except OSError as error:
+            raise Broken(f"the connection broke: {error}") from None
+        if not count:
+            raise Broken("the connection closed")
+        self._end += count
+        self._heard = time.monotonic()
+        return True
+
+    def has_news(self) -> bool:
+        """For a sender: whether the other end has said more than that it is waiting."""
+        frame = len(_WAITING).to_bytes(HEADER_BYTES) + _WAITING
+        while True:
+            while self._buffer[self._start : self._end][: len(frame)] == frame:
+                self._start += len(frame)
+            if self._end - self._start >= len(frame):
+                return True
+            if not self._shows(select.POLLIN):
+                return False
+            self._make_room(0)
+            if not self._read(len(self._buffer)):
+                return False
+
+    def check_open(self) -> None:
+        if self._shows(select.POLLRDHUP):
+            raise Broken("the connection closed")
+
+    def _shows(self, event: int) -> bool:
+        poller = select.poll()
+        poller.register(self.connection, event)
+        return bool(poller.poll(0))

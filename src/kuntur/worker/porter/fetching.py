@@ -1,0 +1,156 @@
+"""Fills a sandbox with a run's inputs or its checkpoint, going on from what it or the cache holds."""
+
+import errno
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from kuntur.core.files import is_inside
+from kuntur.protocol.courier import Cargo
+from kuntur.protocol.link import HoldCode
+from kuntur.protocol.transfer import Failed, Fetch, Fetched, File, Folder, Ready, Same
+from kuntur.transfer.blocks import Holdings, read_block, step_back
+from kuntur.transfer.connect import open_transfer
+from kuntur.transfer.errors import FileError, blaming
+from kuntur.transfer.pipe import Pipe
+from kuntur.transfer.receiving import Writer, check_room, write_stream
+from kuntur.transfer.sending import Listing
+from kuntur.worker.porter import urls
+from kuntur.worker.porter.borrowing import Loan, borrow
+from kuntur.worker.porter.uploads import top_level_files
+
+# Inputs are dated this far back, so that any write by the job changes the date, however coarse the clock.
+BACKDATE_NANOSECONDS = 2 * 10**9
+
+
+def fetch(call: Fetch, check: Callable[[], None]) -> Fetched | Failed:
+    sandbox = _Sandbox(call)
+    opening = open_transfer(
+        call.endpoint,
+        call.ticket,
+        output=False,
+        cargo=call.cargo,
+        check=check,
+        holds=call.again,
+        cache_bytes=call.cache.size if call.cache else 0,
+    )
+    try:
+        with opening as courier, ExitStack() as stack:
+            offer, sandbox.total = courier.offer, courier.offer.size
+            if offer.large and call.cache:
+                sandbox.loans = stack.enter_context(borrow(call.cache, offer.large, courier.keep_alive))
+            if offer.large or call.again:
+                sandbox.send_inventory(courier)
+            last, size = write_stream(courier, sandbox)
+        if isinstance(last, Failed):
+            return last
+        for url in call.urls:
+            with sandbox.file(File(url.name, 0o755 if url.executable else 0o644)) as writer:
+                urls.download(url.source, writer, os.path.join(call.sandbox, url.name), check)
+            size += writer.offset
+    except FileError as error:
+        return Failed(error.hold(HoldCode.INPUT_TRANSFER, "Transfer of input files failed: "))
+    baseline = top_level_files(call.sandbox)
+    if call.cargo is Cargo.CHECKPOINT:
+        baseline = {name: baseline.get(name, (0, 0, 0)) for name in sandbox.names}
+    return Fetched(size, baseline)
+
+
+class _CachingWriter(Writer):
+    """Also gives the cache's entry each block that it lacks, or has wrong."""
+
+    loan: Loan
+
+    def write(self, data: bytes | memoryview) -> None:
+        super().write(data)
+        self.loan.store(data, self.offset - len(data))
+
+    def keep(self, block: Same) -> None:
+        start = self.offset
+        super().keep(block)
+        if start >= self.loan.copied:
+            self.loan.store(read_block(self.descriptor, start), start)
+
+    def finish(self) -> None:
+        super().finish()
+        self.loan.let_others_in()
+
+
+class _Sandbox:
+    def __init__(self, call: Fetch) -> None:
+        self.names: set[bytes] = set()
+        self.loans: dict[bytes, Loan] = {}
+        self.total = 0
+        self._call = call
+        self._holdings = Holdings()
+
+    def send_inventory(self, courier: Pipe) -> None:
+        step_back()
+        for name, loan in self.loans.items():
+            self._copy_from_cache(courier, name, loan)
+        if self._call.again:
+            for entry in Listing(lambda error: None).add(self._call.sandbox, b"").entries:
+                if entry.size and _make_writable(entry.source, entry.mode):
+                    self._holdings.survey(courier, entry.name, entry.source)
+        courier.send(Ready())
+
+    def _copy_from_cache(self, courier: Pipe, name: bytes, loan: Loan) -> None:
+        """We hash the very bytes that we copy, so the courier replaces any that are wrong."""
+        path = self._place(name)
+        with blaming(path, loan.size, self.total):
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            _make_writable(path, 0)
+            with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600), "wb") as file:
+                check_room(file.fileno(), loan.size)
+                for data in loan.blocks():
+                    file.write(data)
+                    self._holdings.note(courier, name, path, data)
+
+    def folder(self, item: Folder) -> None:
+        path = self._place(item.name)
+        with blaming(path, 0, self.total):
+            os.makedirs(path, item.mode & 0o777 | 0o700, exist_ok=True)
+
+    @contextmanager
+    def file(self, item: File) -> Iterator[Writer]:
+        path = self._place(item.name)
+        with blaming(path, item.size, self.total):
+            if b"/" in item.name:
+                os.makedirs(os.path.dirname(path), exist_ok=True)
+            if not (held := self._holdings.take(path)):
+                with suppress(FileNotFoundError):
+                    os.unlink(path)
+            descriptor = os.open(
+                path, os.O_RDWR | os.O_NOFOLLOW | (0 if held else os.O_CREAT | os.O_EXCL), 0o600
+            )
+            try:
+                check_room(descriptor, item.size)
+                yield self._writer(item, descriptor, held)
+                os.fchmod(descriptor, item.mode & 0o777 | 0o400)
+                now, is_restored = time.time_ns(), self._call.cargo is Cargo.CHECKPOINT
+                os.utime(descriptor, ns=(now, item.modified if is_restored else now - BACKDATE_NANOSECONDS))
+            finally:
+                os.close(descriptor)
+
+    def _writer(self, item: File, descriptor: int, held: bytes) -> Writer:
+        if item.name not in self.loans or self.loans[item.name].size != item.size:
+            return Writer(descriptor, self._holdings, held)
+        writer = _CachingWriter(descriptor, self._holdings, held)
+        writer.loan = self.loans.pop(item.name)
+        return writer
+
+    def _place(self, name: bytes) -> bytes:
+        if not is_inside(name):
+            raise FileError("write", name, errno.EINVAL)
+        self.names.add(name.partition(b"/")[0])
+        return os.path.join(self._call.sandbox, name)
+
+
+def _make_writable(path: bytes, mode: int) -> bool:
+    """Fails for a file that is not ours, such as the job's ad."""
+    try:
+        os.chmod(path, mode | 0o600)
+    except OSError:
+        return False
+    return True
