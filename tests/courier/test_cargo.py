@@ -282,5 +282,3 @@ def test_a_large_transfer_waits_for_its_turn_and_a_small_one_does_not(courier):
         assert [(each.run, each.total) for each in queued] == [(courier.grants[second].run, LARGE_BYTES)]
         courier.order(CutOff(first))
         assert waiting.result() == Done()
-    publish(courier)
-    publish(courier)

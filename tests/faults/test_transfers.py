@@ -13,7 +13,7 @@ import psutil
 import pytest
 from msgspec.structs import replace
 
-from kuntur.protocol.access import Join
+from kuntur.protocol.access import parse_join
 from kuntur.protocol.transfer import PREAMBLE, File, WriteOutputs
 from kuntur.transfer.errors import FileError
 from kuntur.transfer.temporaries import Temporaries
@@ -87,7 +87,7 @@ class Link:
 @contextmanager
 def linked_worker(net, *options, **more):
     net.start_server(*options)
-    join = Join.parse(net.invite())
+    join = parse_join(net.invite(), "", "")
     link = Link((join.endpoint.host, join.endpoint.port))
     try:
         join = replace(join, endpoint=replace(join.endpoint, port=link.port))

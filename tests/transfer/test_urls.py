@@ -13,6 +13,7 @@ import pytest
 from kuntur.classad.engine import TextScope
 from kuntur.core import files
 from kuntur.errors import KunturError
+from kuntur.scheduler.certificate import ensure_certificate
 from kuntur.transfer.errors import FileError
 from kuntur.transfer.receiving import Writer
 from kuntur.worker.porter import urls
@@ -115,8 +116,6 @@ def test_a_failure_is_named_without_secrets(server, get, path, words, requests):
 
 
 def test_a_certificate_is_checked(get, tmp_path):
-    from kuntur.scheduler.certificate import ensure_certificate
-
     ensure_certificate(path := str(tmp_path / "tls.pem"))
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(path)
@@ -128,7 +127,7 @@ def test_other_schemes_and_bad_file_urls(get, tmp_path):
     for url, number in {
         "s3://bucket/key": errno.EPROTONOSUPPORT,
         "file://relative/path": errno.EINVAL,
-        f"file://{tmp_path}": errno.EINVAL,
+        f"file://{tmp_path}": errno.EISDIR,
         f"file://{tmp_path}/absent": errno.ENOENT,
         "http://[/x": errno.EINVAL,
     }.items():
@@ -153,9 +152,9 @@ def test_what_cannot_be_done_with_a_url_is_refused(ad):
 def test_jobs_get_their_urls_or_are_held(pool, server, tmp_path):
     write("far away/local", "text")
     script("work.sh", "cat local file > both")
-    inputs = f"http://{server.address}/deep/$(name)?key=secret, file://{tmp_path}/far%20away/local"
+    inputs = f"http://{server.address}/deep/file?key=secret, file://{tmp_path}/far%20away/local"
     cluster = pool.submit(
-        f"executable = work.sh\nshould_transfer_files = YES\ntransfer_input_files = {inputs}\nname = file\nqueue\n"
+        f"executable = work.sh\nshould_transfer_files = YES\ntransfer_input_files = {inputs}\nqueue\n"
         f"transfer_input_files = http://{server.address}/absent?key=secret\nqueue"
     )
     good, bad = pool.settle(cluster)

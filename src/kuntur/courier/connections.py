@@ -162,6 +162,7 @@ class Connections:
                 journal.owner, journal.salt = grant.owner, salt
             manifest = stack.enter_context(Intake(transfer, self._router, plan, call, journal)).receive()
         if ask.cargo is Cargo.FILES and not grant.spool:
+            transfer.is_staged = True
             self._report(Staged(grant.run, grant.owner, manifest))
         elif ask.cargo is not Cargo.STREAMS:
             order = Publish(0, grant.owner, manifest.renames)

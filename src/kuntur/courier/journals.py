@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from typing import BinaryIO
 
@@ -81,13 +82,13 @@ class Journals:
         with suppress(FileNotFoundError):
             os.unlink(self._path(run, cargo))
 
-    def claim_all_but(self, keep: set[int], newest: int) -> list[tuple[int, Cargo]]:
-        """Those to be forgotten, each once until it is released, since a sick mount may hold that up."""
+    def claim(self, which: Callable[[int], bool]) -> list[tuple[int, Cargo]]:
+        """Those of these runs, each once until it is released, since a sick mount may hold that up."""
         names = (name.partition(".") for name in os.listdir(self._folder))
         kinds = {cargo.value: cargo for cargo in Cargo}
         found = {(int(run), kinds[kind]) for run, _, kind in names if run.isdecimal() and kind in kinds}
         with self._lock:
-            fresh = [key for key in found - self._claimed if key[0] <= newest and key[0] not in keep]
+            fresh = [key for key in found - self._claimed if which(key[0])]
             self._claimed.update(fresh)
         return fresh
 

@@ -19,7 +19,7 @@ from kuntur.courier import orders, spool
 from kuntur.courier.connections import Connections
 from kuntur.courier.journals import Journals
 from kuntur.courier.routing import Router
-from kuntur.courier.traffic import Traffic, Transfer
+from kuntur.courier.traffic import Traffic
 from kuntur.protocol.courier import (
     Activity,
     AppendLog,
@@ -78,7 +78,13 @@ class Courier:
                     _in_thread(orders.discard, self._router, order)
 
     def _cut_off(self, ticket: str) -> None:
-        self._traffic.cut_off(lambda transfer: transfer.ask.ticket == ticket)
+        cut = self._traffic.cut_off(lambda transfer: transfer.ask.ticket == ticket)
+        # No other try will follow. What has been staged is the scheduler's to publish or discard.
+        self._abandon_runs(
+            {
+                each.grant.run for each in cut if each.ask.cargo is Cargo.FILES and not each.is_staged
+            }.__contains__
+        )
 
     def _publish(self, order: Publish) -> None:
         receipt = orders.publish(self._router, order)
@@ -89,11 +95,14 @@ class Courier:
     def _forget_runs(self, order: ForgetRuns) -> None:
         keep = set(order.keep)
 
-        def is_forgotten(transfer: Transfer) -> bool:
-            return 0 < transfer.grant.run <= order.newest and transfer.grant.run not in keep
+        def is_forgotten(run: int) -> bool:
+            return 0 < run <= order.newest and run not in keep
 
-        self._traffic.cut_off(is_forgotten)
-        for run, cargo in self._journals.claim_all_but(keep, order.newest):
+        self._traffic.cut_off(lambda transfer: is_forgotten(transfer.grant.run))
+        self._abandon_runs(is_forgotten)
+
+    def _abandon_runs(self, which: Callable[[int], bool]) -> None:
+        for run, cargo in self._journals.claim(which):
             _in_thread(self._abandon, run, cargo)
 
     def _abandon(self, run: int, cargo: Cargo) -> None:

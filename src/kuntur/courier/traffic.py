@@ -32,7 +32,7 @@ class Transfer:
         self.grant = Grant(number)
         self.began = time.monotonic()
         self.done = self.total = 0
-        self.is_admitted = self.is_accepted = self.is_large = self.is_queued = False
+        self.is_admitted = self.is_accepted = self.is_large = self.is_queued = self.is_staged = False
         self._traffic = traffic
         self._is_cut_off = self._takes_turns = False
         self._crossed = 0
@@ -105,12 +105,11 @@ class Traffic:
                     self._lines[ask.output].leave(transfer.number, time.monotonic())
                 self._changed.notify_all()
 
-    def cut_off(self, which: Callable[[Transfer], bool]) -> bool:
-        """Returns whether there were any."""
+    def cut_off(self, which: Callable[[Transfer], bool]) -> list[Transfer]:
         with self._changed:
             for transfer in (found := list(filter(which, self._transfers.values()))):
                 transfer.cut_off()
-            return bool(found)
+            return found
 
     def end(self, which: Callable[[Transfer], bool]) -> None:
         with self._changed:

@@ -133,7 +133,7 @@ class Grant(Message, frozen=True):
 
 
 class CutOff(Message, frozen=True):
-    """Ends the transfer that is using this ticket."""
+    """Ends the transfers that are using this ticket, for good."""
 
     ticket: str
 

@@ -63,7 +63,10 @@ def _copy(url: str, writer: Writer, path: bytes, check: Callable[[], None]) -> N
     if parts.netloc not in ("", "localhost"):
         raise _refusal(url, errno.EINVAL, "it names a host. Write file:///path, with three slashes")
     source = unquote_to_bytes(parts.path)
-    with reading(source), open(os.open(source, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+    with (
+        reading(source),
+        open(source, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file,
+    ):
         if not stat.S_ISREG((status := os.fstat(file.fileno())).st_mode):
             raise _refusal(url, errno.EINVAL, "it is not a regular file")
         with blaming(path, status.st_size):
