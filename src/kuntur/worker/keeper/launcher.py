@@ -18,6 +18,8 @@ from kuntur.worker.keeper.containment import Mounts
 from kuntur.worker.keeper.quick_spawn import quick_spawn
 
 PATIENCE_SECONDS = 0.1
+# Starts hang in crowds, and the line must not wait for each in turn.
+WARY_SECONDS = 1.0
 
 
 class Start:
@@ -47,6 +49,7 @@ class Launcher:
         self._lock = threading.Lock()
         self._current: Start | None = None
         self._spare_threads = 0
+        self._wary_until = 0.0
         self._find_thread()
         self._turn.release()
 
@@ -57,17 +60,15 @@ class Launcher:
         """Moves on from a start that hangs, once its child exists and so has its tag."""
         with self._lock:
             start = self._current
-            if (
-                start
-                and start.began
-                and now > start.began + PATIENCE_SECONDS
-                and processes.has_child(start.tag)
-            ):
+            patience = 0.0 if now < self._wary_until else PATIENCE_SECONDS
+            if start and start.began and now > start.began + patience and processes.has_child(start.tag):
                 # Jobs may have used up the limit on processes. Then the line waits, and we try again.
                 with suppress(RuntimeError):
                     self._find_thread()
                     self._take_off_tag()
                     self._turn.release()
+                    if patience:
+                        self._wary_until = now + WARY_SECONDS
 
     def _take_off_tag(self) -> None:
         self._current = None

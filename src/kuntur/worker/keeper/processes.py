@@ -12,7 +12,8 @@ import signal
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import NamedTuple
+from functools import cache
+from typing import BinaryIO, NamedTuple
 
 from kuntur.system import waits
 from kuntur.system.waits import read_proc
@@ -166,14 +167,19 @@ def has_child(tag: int) -> bool:
     return any(tag_of(pid) == tag for pid in all_children())
 
 
+@cache
+def _own_list(me: int) -> BinaryIO:
+    """Kept open, so that a run can end even when we have no descriptor to spare."""
+    return open(f"/proc/self/task/{me}/children", "rb", buffering=0)
+
+
 def own_children() -> list[int]:
     """At least those of the first thread, which is the one that adopts orphans."""
     me = os.getpid()
-    try:
-        with open(f"/proc/self/task/{me}/children", "rb", buffering=0) as file:
-            return [int(pid) for pid in file.readall().split()]
-    except FileNotFoundError:
+    if not _LISTS_CHILDREN:
         return [process.pid for process in everything() if process.parent == me]
+    _own_list(me).seek(0)
+    return [int(pid) for pid in _own_list(me).read().split()]
 
 
 class Family:
