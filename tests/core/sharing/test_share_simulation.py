@@ -4,7 +4,7 @@ import pytest
 
 from kuntur.core import userprio
 from kuntur.protocol.shares import EditShare
-from tests.core.department import Simulation
+from tests.core.sharing.department import Simulation
 
 GROUPS = "GROUP_NAMES = bio, phys, phys.hep, phys.astro; "
 DYNAMIC = GROUPS + (
