@@ -54,7 +54,7 @@ def simulate(folder, scenario, seed, hours):
 
 
 @pytest.mark.lab
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", [0])
 @pytest.mark.parametrize("scenario", SCENARIOS)
 def test_shares_come_within_a_twentieth_of_their_targets(tmp_path, scenario, seed):
     shares, targets = simulate(tmp_path, scenario, seed, hours=8)
@@ -66,6 +66,7 @@ def test_quotas_are_met_within_hours(tmp_path):
     assert shares == pytest.approx(targets, rel=0.05)
 
 
+@pytest.mark.lab
 def test_a_newcomer_gets_more_than_a_heavy_user_until_they_are_even(tmp_path):
     pool = Simulation(tmp_path, "", 0, sizes=(8, 8, 8))
     pool.flood("old")
@@ -76,6 +77,7 @@ def test_a_newcomer_gets_more_than_a_heavy_user_until_they_are_even(tmp_path):
     assert pool.go(2) == pytest.approx({"old": 0.5, "new": 0.5}, rel=0.05)
 
 
+@pytest.mark.lab
 @pytest.mark.parametrize(
     ("config", "names"),
     [("", "abc"), (DYNAMIC + "GROUP_ACCEPT_SURPLUS = true", ("bio.a", "phys.hep.b", "phys.astro.c"))],

@@ -1,14 +1,14 @@
 """Takes in what happens to jobs, runs and machines, and says what to start and what to preempt."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 
 from kuntur.classad.engine import Expr, parse, references
 from kuntur.core.clock import Now
-from kuntur.core.job import PLAIN_LITERAL
+from kuntur.core.job import PLAIN_LITERAL, Job
 from kuntur.core.machine import Machine, Offer
 from kuntur.core.matching import overtaking
-from kuntur.core.matching.groups import EVERYTHING, HEAD_LINE, Group
+from kuntur.core.matching.groups import EVERYTHING, HEAD_LINE, Group, Signature
 from kuntur.core.matching.market import Market
 from kuntur.core.matching.preemption import Preemption, submitter_of
 from kuntur.core.matching.rounds import Match, Round
@@ -72,6 +72,10 @@ class Matchmaker:
     def unsorted(self) -> bool:
         """Whether some idle jobs have been left for the next batch to look at."""
         return self._is_behind or bool(self._backlog.unsorted)
+
+    def partition(self, job: Job, procs: range) -> dict[Signature, Sequence[int]]:
+        """Sorts some of a span's jobs by what matching can see of them."""
+        return self._backlog.partition(job, procs)
 
     def groups(self) -> Iterable[Group]:
         return self._backlog.groups.values()

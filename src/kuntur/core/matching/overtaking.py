@@ -8,6 +8,7 @@ from collections.abc import Iterable
 
 from kuntur.core.clock import Now
 from kuntur.core.machine import Machine, Offer
+from kuntur.core.matching.gates import Gate
 from kuntur.core.matching.groups import Group
 from kuntur.core.matching.market import Market
 from kuntur.core.matching.reservations import Reservation, gap
@@ -30,24 +31,84 @@ def protect(
     reservations = market.reservations
     if not most or machine in reservations.on:
         return False
+    return _move_here(market, overtaker, machine, most, now) or _reserve_here(
+        market, passed, overtaker, machine, most, now
+    )
+
+
+def _move_here(market: Market, overtaker: Group, machine: Machine, most: int, now: Now) -> bool:
+    """A job that has a reservation has had its turn, and may exchange it for one that is nearer."""
+    reservations, free, tries = market.reservations, machine.free, market.judge.tries
+    has_spare = reservations.count < most
+    for held in reservations.on.values():
+        group = held.group
+        is_overdue = has_spare and _is_overdue(held, now)
+        if held.preempts or group is overtaker or free.covers(held.need):
+            continue
+        if is_overdue and len(reservations.of[group]) == 1:
+            replaced = None
+        elif _has_more(free, held) and gap(machine, held.need) < held.gap:
+            replaced = held
+        else:
+            continue
+        need = market.judge.fit(group, Offer(machine, machine.capacity), now.wall)
+        if need == held.need and (replaced or _gate(market, group, machine, held.need, now) is None):
+            if replaced:
+                market.release(replaced)
+            reservations.add(Reservation(machine, group, held.need, held.made))
+            return True
+        if market.judge.tries - tries >= TRIES_MAX:
+            break
+    return False
+
+
+def _has_more(free: Resources, held: Reservation) -> bool:
+    """A quick look, which spares most reservations the measuring of a gap."""
+    whole, taken = held.machine.capacity, held.machine.taken
+    if (cpus := whole.cpus - taken.cpus) < held.need.cpus:
+        return free.cpus > cpus
+    return (memory := whole.memory - taken.memory) >= held.need.memory or free.memory > memory
+
+
+def _is_overdue(held: Reservation, now: Now) -> bool:
+    return now.steady - held.made > SECOND_CHANCE_SECONDS
+
+
+def _reserve_here(
+    market: Market, passed: Iterable[Group], overtaker: Group, machine: Machine, most: int, now: Now
+) -> bool:
+    reservations = market.reservations
     emptied, tries = Offer(machine, machine.capacity), market.judge.tries
     is_full = reservations.count >= most
-    spare: dict[str, Reservation | None] = {}
+    if is_full and not reservations.has_hoarder:
+        return False
     for group in passed:
         if market.judge.tries - tries >= TRIES_MAX:
             break
-        if is_full and group not in reservations.of:
-            if group.submitter not in spare:
-                spare[group.submitter] = reservations.to_give_up_for(group.submitter)
-            if spare[group.submitter] is None:
-                continue
-        if group.is_parked or not (need := market.judge.fit(group, emptied, now.wall)):
+        if group.is_parked or (is_full and reservations.count_of(group.submitter)):
             continue
-        if market.gates.precedes(group, overtaker) and (saved := _to_save(group, machine, need, now.wall)):
-            replaced = spare.get(group.submitter)
-            if _reserve(market, Reservation(machine, group, saved, now.steady), is_full, replaced, now):
-                return True
+        held = len(reservations.of.get(group, ()))
+        if not emptied.size.covers(group.least) or (held and market.backlog.count(group, held + 1) <= held):
+            continue
+        need = market.judge.fit(group, emptied, now.wall)
+        if not need or not market.gates.precedes(group, overtaker) or not market.backlog.count(group, 1):
+            continue
+        if not (need := _to_save(group, machine, need, now.wall)):
+            continue
+        if (gate := _gate(market, group, machine, need, now)) is None:
+            if is_full:
+                market.release(reservations.hoarded())
+            reservations.add(Reservation(machine, group, need, now.steady))
+            return True
+        if not held:
+            market.gates.wait(gate, group, need.cpus, group.weights(emptied, now.wall))
     return False
+
+
+def _gate(market: Market, group: Group, machine: Machine, need: Resources, now: Now) -> Gate | None:
+    """What stands in the way of one more reservation."""
+    weights = group.weights(Offer(machine, machine.capacity), now.wall)
+    return market.gates.closed_to(group, need.cpus, weights, beyond_reserved=True)
 
 
 def _to_save(group: Group, machine: Machine, need: Resources, wall: float) -> Resources | None:
@@ -55,33 +116,6 @@ def _to_save(group: Group, machine: Machine, need: Resources, wall: float) -> Re
     if not machine.free.covers(need):
         return need
     return None if group.fit(Offer(machine, machine.free), wall) else machine.capacity
-
-
-def _reserve(
-    market: Market, wanted: Reservation, is_full: bool, replaced: Reservation | None, now: Now
-) -> bool:
-    group, machine = wanted.group, wanted.machine
-    held = market.reservations.of.get(group, [])
-    has_waited = bool(held) and now.steady - min(each.made for each in held) > SECOND_CHANCE_SECONDS
-    if not (jobs := market.backlog.count(group, len(held) + 1)):
-        return False
-    if held and (is_full or jobs + has_waited <= len(held)):
-        replaced = market.reservations.farthest(group)
-        if replaced is None or gap(machine, wanted.need) >= replaced.gap:
-            return False
-        wanted.made = replaced.made
-    else:
-        weights = group.weights(Offer(machine, machine.capacity), now.wall)
-        if (
-            gate := market.gates.closed_to(group, wanted.need.cpus, weights, beyond_reserved=True)
-        ) is not None:
-            if not held:
-                market.gates.wait(gate, group, wanted.need.cpus, weights)
-            return False
-    if replaced:
-        market.release(replaced)
-    market.reservations.add(wanted)
-    return True
 
 
 def review(market: Market, now: Now) -> None:
@@ -103,5 +137,5 @@ def review(market: Market, now: Now) -> None:
 def trim(market: Market, group: Group, now: Now) -> None:
     if held := market.reservations.of.get(group):
         jobs = market.backlog.count(group, len(held))
-        has_waited = now.steady - min(each.made for each in held) > SECOND_CHANCE_SECONDS
+        has_waited = any(_is_overdue(each, now) for each in held)
         market.release_beyond(group, jobs and jobs + has_waited)

@@ -26,10 +26,17 @@ class Reservation(Struct, eq=False):
 
 
 def gap(machine: Machine, need: Resources) -> float:
-    """The fraction of its work that a machine must finish to have room."""
-    free, taken = machine.free.amounts(), machine.taken.amounts()
-    missing = ((amount - free.get(key, 0), taken.get(key, 0)) for key, amount in need.amounts().items())
-    return max(max(0, short) / max(1, busy) for short, busy in missing)
+    """Grows with the time that a machine will take to have room: what is missing, over what may stay.
+
+    The last jobs on a machine are the slowest to wait for, so a larger machine is nearer.
+    """
+    free, capacity = machine.free.amounts(), machine.capacity.amounts()
+    gaps = []
+    for key, amount in need.amounts().items():
+        whole = capacity.get(key, 0)
+        half_a_job = whole / (2 * max(1, machine.capacity.cpus))
+        gaps.append((amount - free.get(key, 0)) / (max(0, whole - amount) + half_a_job or 1))
+    return max(0.0, *gaps)
 
 
 class Reservations:
@@ -54,7 +61,8 @@ class Reservations:
         group = reservation.group
         self.on[reservation.machine] = reservation
         self.of.setdefault(group, []).append(reservation)
-        self._counts[group.submitter] += not reservation.preempts
+        if not reservation.preempts:
+            self._counts[group.submitter] += 1
         self._accounts[group.submitter].change(promised=reservation.need.cpus)
 
     def remove(self, reservation: Reservation) -> None:
@@ -63,8 +71,10 @@ class Reservations:
         self.of[group].remove(reservation)
         if not self.of[group]:
             del self.of[group]
-        self._counts[group.submitter] -= not reservation.preempts
-        self._counts = +self._counts
+        if not reservation.preempts:
+            self._counts[group.submitter] -= 1
+            if not self._counts[group.submitter]:
+                del self._counts[group.submitter]
         self._accounts[group.submitter].change(promised=-reservation.need.cpus)
 
     @property
@@ -72,14 +82,16 @@ class Reservations:
         """Those that follow a preemption do not count, since they last only while its victims stop."""
         return self._counts.total()
 
-    def farthest(self, group: Group) -> Reservation | None:
-        movable = (each for each in self.of.get(group, ()) if not each.preempts)
-        return max(movable, key=lambda each: each.gap, default=None)
+    def count_of(self, submitter: str) -> int:
+        return self._counts.get(submitter, 0)
 
-    def to_give_up_for(self, submitter: str) -> Reservation | None:
-        """Nobody keeps several while somebody else can have none."""
-        if self._counts[submitter] or not self._counts:
-            return None
-        richest, count = self._counts.most_common(1)[0]
-        theirs = (each for each in self.on.values() if each.group.submitter == richest and not each.preempts)
-        return max(theirs, key=lambda each: each.gap) if count > 1 else None
+    @property
+    def has_hoarder(self) -> bool:
+        """Nobody may keep several while somebody else can have none."""
+        return self.count > len(self._counts)
+
+    def hoarded(self) -> Reservation:
+        """The least advanced of those of the submitter who has most."""
+        ((richest, _),) = self._counts.most_common(1)
+        theirs = (each for each in self if each.group.submitter == richest and not each.preempts)
+        return max(theirs, key=lambda each: each.gap)

@@ -92,6 +92,8 @@ class Round:
 
     def _choose(self) -> Choice | None:
         market = self._market
+        if self._stirred.widest.cpus < 1 and not self._fresh:
+            return self._choose_among_holders()
         for account in market.accounts.in_order(self._reached, self._now.wall):
             for group in market.backlog.line(account.name, self._reached[account.name]):
                 if not group.is_parked and (choice := self._try(group)):
@@ -103,6 +105,12 @@ class Round:
                         return None
             del self._reached[account.name]
         return None
+
+    def _choose_among_holders(self) -> Choice | None:
+        """All the room that there is has been reserved."""
+        held = filter(None, map(self._market.reservations.on.get, self._stirred.offers))
+        groups = [each.group for each in held if each.group.waiting and not each.group.is_parked]
+        return next(filter(None, (self._admit(group, self._reserved_for(group)) for group in groups)), None)
 
     def _try(self, group: Group) -> Choice | None:
         market, vacancies = self._market, self._stirred
@@ -118,7 +126,7 @@ class Round:
         return self._admit(group, chain(self._reserved_for(group) if held else (), vacancies.fitting(group)))
 
     def _reserved_for(self, group: Group) -> Iterator[tuple[Offer, Resources]]:
-        for reservation in self._market.reservations.of[group]:
+        for reservation in self._market.reservations.of.get(group, ()):
             if (machine := reservation.machine).is_open:
                 offer = Offer(machine, machine.free)
                 if request := self._market.judge.fit(group, offer, self._now.wall):
@@ -145,7 +153,7 @@ class Round:
 
     def _is_overtaking(self, choice: Choice) -> bool:
         """Whether the choice must be made again, because an earlier job has been given protection."""
-        if not self._passed or self._on_head:
+        if self._on_head or not (self._passed or self._market.reservations.on):
             return False
         market, (group, offer, request) = self._market, choice
         most = overtaking.reservations_max(market, len(self._machines))

@@ -10,6 +10,7 @@ from kuntur.core.sharing import SharingRules
 from kuntur.protocol.resources import Resources
 
 REFUSALS_KEPT = 100_000
+FEW = 8
 
 # The lowest is the best.
 Score = tuple[float, ...]
@@ -107,8 +108,8 @@ class Vacancies:
             del self.offers[machine]
         for order in self._orders.values():
             order.update(machine, self.offers.get(machine))
-        if len(self.offers) == 1:
-            self.widest = next(iter(self.offers.values())).size
+        if 0 < len(self.offers) <= FEW:
+            self.widest = _widest([offer.size for offer in self.offers.values()])
 
     def fitting(self, group: Group) -> Iterator[tuple[Offer, Resources]]:
         """The offers that fit, best first, each with what a job needs of it."""
