@@ -93,9 +93,11 @@ class Machine:
         self._name_conditions({})
 
     def _take_inventory(self, ad: TextScope, capacity: Resources) -> Resources:
-        spelt = {name.lower(): name for name in values.string(ad, "machineresources").split()}
+        spelt = {
+            name.lower(): name for name in values.string(ad, "machineresources").split() if name.isascii()
+        }
         counts = {key: count for key, count in capacity.custom if key not in STANDARD_RESOURCES}
-        self.resource_names = {key: values.readable(spelt.get(key, key)) for key in counts}
+        self.resource_names = {key: spelt.get(key, key) for key in counts}
         self._ids = {}
         for key, name in self.resource_names.items():
             if listed := values.readable(values.string(ad, f"assigned{key}")):

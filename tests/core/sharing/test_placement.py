@@ -193,7 +193,7 @@ def test_large_results_keep_their_disk_until_they_are_delivered(department):
 
 
 def test_the_head_runs_local_jobs_and_nothing_else(department, monkeypatch):
-    monkeypatch.setattr(support, "VANILLA", "12")
+    monkeypatch.setattr(support, "VANILLA", "12", raising=False)
     pool = department()
     pool.join("node")
     local = {"JobUniverse": 12, "RequestCpus": 64, "Requirements": 'Arch == "Z80" && ProcId != 1'}
