@@ -20,6 +20,7 @@ from kuntur.transfer.temporaries import Temporaries
 from tests.access.people import Person, account
 from tests.faults.waiting import PATIENCE, eventually
 from tests.support.pools import script, write
+from tests.transfer.test_urls import serving
 
 MB = 1 << 20
 SIZE = int(os.environ.get("TRANSFER_MB", 200)) * MB
@@ -184,7 +185,7 @@ def test_a_job_that_is_removed_half_way_leaves_nothing(net, big):
         eventually(lambda: sorted(os.listdir()) == ["job.log", "work.sh"], "the temporary to go")
 
 
-def test_slot_accounts_share_their_owners_cache_and_nobody_elses(net):
+def test_slot_accounts_get_their_owners_cache_and_only_their_own_rights(net):
     data = random.Random(1).randbytes(size := 20 * MB)
     elsewhere = {"_CONDOR_UID_DOMAIN": "elsewhere"}
     with (
@@ -204,6 +205,14 @@ def test_slot_accounts_share_their_owners_cache_and_nobody_elses(net):
             assert [ad["ExitCode"] for ad in person.settle(cluster)] == [0] * 4
             assert {person.read(f"out.{proc}")[:32] for proc in range(4)} == {hashlib.md5(data).hexdigest()}
             assert link.crossed // size == owners
+
+        secret = write(net.folder / "secret", "root's", 0o600)
+        with serving() as server:
+            web, local = (
+                person.finish(TRANSFER + f"transfer_input_files = {url}\nqueue")
+                for url in (f"http://{server.address}/data", f"file://{secret}")
+            )
+        assert web["ExitCode"] == 0 and (local["HoldReasonCode"], local["HoldReasonSubCode"]) == (13, 13)
 
 
 @contextmanager
@@ -226,13 +235,13 @@ def test_a_full_disk_at_either_end_holds_the_job_and_release_goes_on(net, tmp_pa
     script("work.sh", f"echo ran >> {tmp_path}/runs")
     with small_disk(net.folder / "disk", 4) as resize_workers, small_disk("results", 4) as resize_users:
         server = net.start_server()
-        net.start_worker("node", env={"_CONDOR_EXECUTE": str(net.folder / "disk")})
+        net.start_worker("node", env={"_CONDOR_EXECUTE": str(net.folder / "disk"), "_CONDOR_DISK": "1000000"})
         ad = server.finish(
             TRANSFER
             + """transfer_input_files = input
             transfer_output_files = input
             transfer_output_remaps = "input = results/copy"
-            request_disk = 1
+            request_disk = 20MB
             queue"""
         )
         for code, path, resize in (

@@ -13,7 +13,7 @@ from kuntur.system.wire import Broken
 from kuntur.transfer.pipe import Pipe
 
 # Whatever a receiver holds beyond these is sent again.
-INVENTORY_BYTES_MAX = 64 << 20
+INVENTORY_BYTES_MAX = 16 << 20
 SPARE_BLOCKS_MAX = 250_000
 BULK_NICENESS = 5
 

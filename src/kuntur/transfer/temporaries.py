@@ -9,9 +9,10 @@ from contextlib import contextmanager, suppress
 
 from kuntur.protocol.courier import Cargo, Rename
 from kuntur.protocol.transfer import CHUNK_BYTES, File, Folder, Ready, WriteOutputs
+from kuntur.system.wire import Broken
 from kuntur.transfer import outputs
 from kuntur.transfer.blocks import Holdings, digest_of
-from kuntur.transfer.errors import FULL, FileError, blaming
+from kuntur.transfer.errors import FileError, NoRoom, blaming
 from kuntur.transfer.outputs import kind_of
 from kuntur.transfer.pipe import Pipe
 from kuntur.transfer.receiving import Writer, check_room
@@ -137,10 +138,11 @@ class Temporaries:
             yield writer
             if writer.offset > CHUNK_BYTES:
                 os.fdatasync(descriptor)
+        except Broken:
+            raise
         except OSError as error:
-            # A disk that we left brim-full would not even take the job log's entry about it.
-            if error.errno in FULL:
-                os.unlink(temporary)
+            if not (held and isinstance(error, NoRoom)):
+                _give_up(temporary)
             raise
         finally:
             os.close(descriptor)
@@ -198,6 +200,9 @@ class Temporaries:
                     if self._call.cargo is Cargo.CHECKPOINT:
                         os.utime(descriptor, ns=(item.modified, item.modified))
                     os.fsync(descriptor)
+                except OSError:
+                    _give_up(temporary)
+                    raise
                 finally:
                     os.close(descriptor)
                 renames.append(Rename(temporary, target, os.lstat(temporary).st_mtime_ns))
@@ -216,6 +221,14 @@ def _target_of(place: bytes) -> bytes:
     if not below or chosen == b"/dev/null":
         return os.path.realpath(chosen)
     return os.path.join(chosen.rstrip(b"/") or b"/", below)
+
+
+def _give_up(temporary: bytes) -> None:
+    """After a failed write or sync, it may read back right from memory and yet be wrong on the disk.
+
+    Besides, a disk that we left brim-full would not even take the job log's entry about it.
+    """
+    _delete({temporary})
 
 
 def _delete(paths: set[bytes]) -> None:
