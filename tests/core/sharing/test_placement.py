@@ -170,6 +170,13 @@ def test_ids_go_to_one_run_each_even_after_a_restart(department):
     assert sorted(run.claim.assigned["GPUs"] for run in pool.runs) == ["a", "b", "c"]
 
 
+def test_a_job_is_told_only_its_own_ids(department):
+    pool = department()
+    pool.join(**GPUS)
+    pool.submit(2, RequestGPUs=[1, 0], Args='"$$(AssignedGPUs:none)"')
+    assert [run.claim.attributes["Args"] for run in pool.runs] == ['"a"', '"none"']
+
+
 def test_too_many_of_a_resource_is_explained(department):
     pool = department()
     pool.join(**GPUS)

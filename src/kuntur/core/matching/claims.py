@@ -80,7 +80,10 @@ class _Slot(Offer):
         self._own = {key.lower(): text for key, text in attributes.items()} | {"name": name}
 
     def lookup(self, key: str) -> Expr | Scalar | None:
-        return parse(self._own[key]) if key in self._own else super().lookup(key)
+        if key in self._own:
+            return parse(self._own[key])
+        is_others = key.startswith("assigned") and key.removeprefix("assigned") in self.machine.resource_names
+        return None if is_others else super().lookup(key)
 
 
 class _Expansion:

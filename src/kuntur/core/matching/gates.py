@@ -63,6 +63,10 @@ class Gates:
         fits_caps = all(cpus <= most for _, most in self._accounts[group.submitter].caps())
         if fits_caps and self._backlog.count(group, 1):
             if isinstance(gate, str):
+                # The job whose place it takes may have asked for more.
+                if group.submitter in self._limits.lines.get(gate, ()):
+                    self.wake(gate)
+                    self.park(gate, group)
                 self._limits.join(gate, group, weights[gate])
             else:
                 self._first[gate] = group

@@ -1,6 +1,7 @@
 """Concurrency limits: pool-wide counts, with a line for each in which submitters wait their turn."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 
 from msgspec import Struct
@@ -27,6 +28,10 @@ class Limits:
         self.rules = rules
         self.in_use: Weights = {}
         self.lines: dict[str, dict[str, Waiter]] = {}
+        # One order for all lines, or two jobs that need two limits could each wait behind the other.
+        self._tickets: dict[Group, int] = {}
+        self._places: Counter[Group] = Counter()
+        self._next_ticket = 0
 
     def size(self, name: str) -> float:
         family, dot, _ = name.partition(".")
@@ -61,12 +66,20 @@ class Limits:
         return spare >= 0
 
     def ahead(self, name: str, group: Group) -> Iterator[Waiter]:
+        ticket = self._ticket(name, group)
+        return (
+            waiter for waiter in self.lines.get(name, {}).values() if self._tickets[waiter.group] < ticket
+        )
+
+    def _ticket(self, name: str, group: Group) -> int:
         """A submitter's place goes to whichever of their jobs is first by priority and age."""
-        for submitter, waiter in self.lines.get(name, {}).items():
-            if submitter != group.submitter or waiter.group.place < group.place:
-                yield waiter
-            if submitter == group.submitter:
-                return
+        ticket = self._tickets.get(group, self._next_ticket)
+        waiter = self.lines.get(name, {}).get(group.submitter)
+        return (
+            min(ticket, self._tickets[waiter.group])
+            if waiter and group.place <= waiter.group.place
+            else ticket
+        )
 
     def is_represented(self, name: str, group: Group) -> bool:
         waiter = self.lines.get(name, {}).get(group.submitter)
@@ -74,6 +87,10 @@ class Limits:
 
     def join(self, name: str, group: Group, weight: float) -> None:
         if not self.is_represented(name, group):
+            self._tickets[group] = self._ticket(name, group)
+            self._next_ticket += 1
+            self._places[group] += 1
+            self.leave(name, group)
             self.lines.setdefault(name, {})[group.submitter] = Waiter(group, weight)
 
     def leave(self, name: str, group: Group) -> bool:
@@ -84,4 +101,7 @@ class Limits:
         del line[group.submitter]
         if not line:
             del self.lines[name]
+        self._places[waiter.group] -= 1
+        if not self._places[waiter.group]:
+            del self._places[waiter.group], self._tickets[waiter.group]
         return True
