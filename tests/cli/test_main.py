@@ -9,9 +9,9 @@ from importlib import import_module
 import pytest
 
 import kuntur
-from kuntur.cli import shims
 from kuntur.cli.commands import COMMANDS
 from kuntur.cli.main import main
+from kuntur.system.shims import shim_text
 
 KUNTUR = [sys.executable, "-m", "kuntur"]
 EVENT = "000 (001.000.000) 2026-12-25 10:25:20 Job submitted from host: <a>\n...\n"
@@ -115,7 +115,7 @@ def test_a_shim_for_a_python_with_a_space_in_its_path(tmp_path):
     python = tmp_path / "año's python"
     python.symlink_to(sys.executable)
     shim = tmp_path / "condor_wait"
-    shim.write_text(shims.shim_text("wait", str(python), sys.path))
+    shim.write_text(shim_text("wait", str(python), sys.path))
     shim.chmod(0o755)
     (tmp_path / "a b.log").touch()
     (tmp_path / "kuntur.py").write_text("raise SystemExit('trap')")

@@ -35,6 +35,7 @@ HARMLESS = {
     "the connection decides what is encrypted": """DontEncryptInputFiles DontEncryptOutputFiles
         EncryptInputFiles EncryptOutputFiles""",
     "a single-user pool runs every job as its owner": "RunAsOwner",
+    "their names are put together where they are read": "RequestGPUs StreamErr StreamOut",
     "it concerns only Windows": "LoadProfile",
     "check_support refuses other values": "JobUniverse",
     "they look like job attributes and are not": "GlobalMemoryMb KiB MaxSupportedVersion MiB SandboxImage",

@@ -41,6 +41,12 @@ COMMANDS: dict[str, Command] = {
     "token": Command("kuntur.cli.pool.access:token", "Print the string with which a remote user connects"),
     "revoke": Command("kuntur.cli.pool.access:revoke", "Take back an invite, a token or a worker's access"),
     "drain": Command("kuntur.cli.pool.machines:drain", "Empty a machine of jobs", in_htcondor=True),
+    "userprio": Command("kuntur.cli.userprio:main", "Show and set users' shares", in_htcondor=True),
+    "config_val": Command("kuntur.cli.configuration:config_val", "Print knobs", in_htcondor=True),
+    "reconfig": Command(
+        "kuntur.cli.configuration:reconfig", "Read the configuration again", in_htcondor=True
+    ),
+    "chirp": Command("kuntur.cli.chirp:main", "From inside a job: reach its ad and files", in_htcondor=True),
     "fetchlog": Command("kuntur.cli.pool.machines:fetchlog", "Print a daemon's log", in_htcondor=True),
     "tail": Command("kuntur.cli.tail:main", "Show a running job's output", in_htcondor=True),
     "transfer_data": Command(

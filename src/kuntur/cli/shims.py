@@ -2,14 +2,13 @@
 
 import os
 import shlex
-import sys
 from pathlib import Path
 
-import kuntur
 from kuntur.cli.commands import COMMANDS
 from kuntur.cli.flags import Syntax
 from kuntur.cli.terminal import advise
 from kuntur.errors import KunturError
+from kuntur.system.shims import is_shim, write_shim
 
 SYNTAX = Syntax(
     "shims",
@@ -19,12 +18,6 @@ SYNTAX = Syntax(
     examples=["kuntur shims ~/.local/bin"],
 )
 
-_MARK = "# Written by `kuntur shims`, which may replace this file."
-# The least that any kernel reads of a `#!` line.
-_SHEBANG_BYTES_MAX = 127
-# -I keeps the working directory and the caller's PYTHONPATH out. -S saves searching for packages.
-_PYTHON_FLAGS = "-IS"
-
 
 def main(argv: list[str]) -> int:
     operands = SYNTAX.parse(argv).operands
@@ -32,54 +25,15 @@ def main(argv: list[str]) -> int:
         raise SYNTAX.error("Give one folder.")
     folder = Path(operands[0]).resolve()
     shims = {folder / f"condor_{name}": name for name, command in COMMANDS.items() if command.in_htcondor}
-    if foreign := [path.name for path in shims if os.path.lexists(path) and not _is_shim(path)]:
+    if foreign := [path.name for path in shims if os.path.lexists(path) and not is_shim(path)]:
         raise KunturError(
             f"{folder} already has {', '.join(foreign)}, which Kuntur did not write. Nothing was changed. "
             "Choose another folder."
         )
     folder.mkdir(parents=True, exist_ok=True)
     for path, command in shims.items():
-        _install(path, shim_text(command, sys.executable, _package_folders()))
+        write_shim(path, command)
     print(f"Wrote {', '.join(path.name for path in shims)} to {folder}.")
     if os.path.realpath(folder) not in map(os.path.realpath, os.get_exec_path()):
         advise(f'To use them: export PATH={shlex.quote(str(folder))}:"$PATH"')
     return 0
-
-
-def shim_text(command: str, python: str, folders: list[str]) -> str:
-    program = (
-        "import sys\n"
-        f"sys.path += [folder for folder in {folders!a} if folder not in sys.path]\n"
-        "from kuntur.cli.main import main\n"
-        f"sys.exit(main([{command!r}, *sys.argv[1:]]))\n"
-    )
-    shebang = f"#!{python} {_PYTHON_FLAGS}"
-    if len(shebang.split()) == 2 and shebang.isascii() and len(shebang) <= _SHEBANG_BYTES_MAX:
-        return f"{shebang}\n{_MARK}\n{program}"
-    return f'#!/bin/sh\n{_MARK}\nexec {shlex.join([python, _PYTHON_FLAGS, "-c", program])} "$@"\n'
-
-
-def _package_folders() -> list[str]:
-    """Where this process finds Kuntur and its dependencies, less the folder that it happens to run in."""
-    searched = sys.path if sys.flags.safe_path else sys.path[1:]
-    folders = [folder for folder in searched if os.path.isabs(folder) and folder != os.getcwd()]
-    own = str(Path(kuntur.__file__).absolute().parent.parent)
-    return folders if own in folders else [own, *folders]
-
-
-def _is_shim(path: Path) -> bool:
-    if path.is_symlink() or not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(1024).split(b"\n")[1:2] == [_MARK.encode()]
-
-
-def _install(path: Path, text: str) -> None:
-    """By renaming, so that a script that calls the shim meanwhile never runs half of it."""
-    temporary = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, 0o777)) as file:
-            file.write(os.fsencode(text))
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)

@@ -37,14 +37,16 @@ class Connection:
         home: Home | None = None,
         token: str | None = None,
         patience: float = RESTART_SECONDS,
+        is_known: bool = False,
     ) -> None:
+        """A pool that `is_known` to exist is waited for even if it does not answer the first call."""
         self.endpoint = endpoint
         self.home = home
         self._patience = patience
         self._headers = {"Content-Type": "application/json"}
         if token:
             self._headers["Authorization"] = f"Bearer {token}"
-        self._has_answered = False
+        self._has_answered = is_known
 
     @classmethod
     def from_environment(cls) -> "Connection":

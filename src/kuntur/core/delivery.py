@@ -1,7 +1,5 @@
 """The scheduler's part in moving a run's files: who may, and when a result counts as delivered."""
 
-import hmac
-
 from msgspec.structs import replace
 
 from kuntur.core import checkpoints, endings, runs, spool, spool_access, wording
@@ -24,21 +22,11 @@ _PHASES = {
 
 
 def on_redeem(state: State, request: Redeem) -> None:
-    grant = _grant(state, request)
-    if grant is None and request.cargo is Cargo.FILES:
-        grant = spool_access.redeem(state, request)
-    state.effects.append(grant or Grant(request.call))
+    state.effects.append(_grant(state, request) or spool_access.redeem(state, request) or Grant(request.call))
 
 
 def _grant(state: State, request: Redeem) -> Grant | None:
-    number = request.ticket.partition(".")[0]
-    run = state.runs.get(int(number)) if number.isascii() and number.isdigit() and len(number) < 20 else None
-    if run is None or not hmac.compare_digest(
-        request.ticket.encode(), runs.ticket_for(state, run.id).encode()
-    ):
-        return None
-    job = state.queue.job_of(run)
-    if job is None or run.revoked:
+    if (run := runs.holder_of(state, request.ticket)) is None or (job := state.queue.job_of(run)) is None:
         return None
     if request.cargo is Cargo.CHECKPOINT:
         return checkpoints.grant(state, request, job, run)

@@ -42,12 +42,7 @@ def _check_size(edits: Ad) -> None:
 
 def edit(state: State, job: Job, request: Act) -> None:
     """Takes edits that have passed `check`."""
-    span = job.span
-    edits = {
-        job.spelling(name.lower()) if job.text(name.lower()) else name: text
-        for name, text in request.edits.items()
-    }
-    _check_size(span.edits | edits)
+    span, edits = job.span, as_spelt(job, request.edits)
     if request.priority_change is None and "jobprio" not in map(str.lower, edits):
         apply(state, span, edits)
         return
@@ -63,6 +58,15 @@ def edit(state: State, job: Job, request: Act) -> None:
         edited = state.queue.job(part)
         if (after := edited.text("jobprio")) not in (str(before), ABSENT):
             state.log(edited, joblog.AttributeChanged("JobPrio", str(before), values.readable(after[:200])))
+
+
+def as_spelt(job: Job, edits: Ad) -> Ad:
+    """With the names as the job has them. Raises KunturError if it has no room for them."""
+    spelt = {
+        job.spelling(name.lower()) if job.text(name.lower()) else name: text for name, text in edits.items()
+    }
+    _check_size(job.span.edits | spelt)
+    return spelt
 
 
 def apply(state: State, span: Span, edits: Ad) -> None:

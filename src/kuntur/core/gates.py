@@ -69,7 +69,7 @@ def _obstacle(state: State, job: Job, machine: Machine) -> Deferral | Stuck | Ho
 def start_or_delay(state: State, match: Match) -> None:
     span, queue = match.span, state.queue
     job = queue.job(span)
-    obstacle = _obstacle(state, job, match.machine)
+    obstacle = match.hold or _obstacle(state, job, match.machine)
     if obstacle is None:
         deferred = deferral(state, job)
         runs.begin(state, job, match, deferred.start if isinstance(deferred, Deferral) else 0)

@@ -40,6 +40,7 @@ from kuntur.protocol.records import Phase, Run, Setback, Span
 
 LEASE_SECONDS_DEFAULT = 2400
 LEASE_SECONDS_LEAST = 20
+CHIRP = "chirp"
 SETBACKS_KEPT = 10
 SETBACK_REASON_MAX = 500
 
@@ -84,6 +85,7 @@ def on_deferral_timer(state: State, key: str) -> None:
 
 def attach(state: State, run: Run, machine: Machine) -> None:
     state.runs[run.id] = run
+    state.head_runs += machine.serves_head
     machine.occupy(run)
     if run.holds_resources:
         state.matchmaker.on_started(run, state.now)
@@ -95,11 +97,15 @@ def _account_for(state: State, job: Job, machine: Machine) -> AccountKind:
     """A name means the same person on two machines only if they say that they share a UID domain."""
     if not state.settings.multi_user:
         return AccountKind.WORKER
+    if machine.serves_head:
+        return AccountKind.OWNER
     shares_accounts = values.string(machine.scope, "uiddomain").lower() == state.settings.uid_domain.lower()
     return AccountKind.OWNER if values.boolean(job, "runasowner", shares_accounts) else AccountKind.SLOT
 
 
 def needs_transfer(state: State, job: Job, machine: Machine) -> bool:
+    if machine.serves_head and not job.is_spooled:
+        return False
     choice = "YES" if job.is_spooled else values.string(job, "shouldtransferfiles", "IF_NEEDED").upper()
     if choice != "IF_NEEDED":
         return choice != "NO"
@@ -108,8 +114,16 @@ def needs_transfer(state: State, job: Job, machine: Machine) -> bool:
     return here != there or _account_for(state, job, machine) is AccountKind.SLOT
 
 
-def ticket_for(state: State, run: int) -> str:
-    return f"{run}.{hmac.digest(state.settings.secret, str(run).encode(), 'sha256').hex()}"
+def ticket_for(state: State, run: int, purpose: str = "") -> str:
+    """With no `purpose` it is the worker's, for the run's files."""
+    return f"{run}.{hmac.digest(state.settings.secret, f'{purpose}{run}'.encode(), 'sha256').hex()}"
+
+
+def holder_of(state: State, ticket: str, purpose: str = "") -> Run | None:
+    number = ticket.partition(".")[0]
+    run = state.runs.get(int(number)) if number.isascii() and number.isdigit() and len(number) < 20 else None
+    is_good = run and hmac.compare_digest(ticket.encode(), ticket_for(state, run.id, purpose).encode())
+    return run if run and is_good and not run.revoked else None
 
 
 def order_start(state: State, job: Job, run: Run) -> None:
@@ -128,18 +142,19 @@ def order_start(state: State, job: Job, run: Run) -> None:
         machine.stamp,
         run.account,
         run.resumed,
-        run.allocation.memory if _is_limit(state, job, "RequestMemory") else 0,
-        run.allocation.disk if _is_limit(state, job, "RequestDisk") else 0,
+        run.allocation.memory if _is_limit(state, job, machine, "RequestMemory") else 0,
+        run.allocation.disk if _is_limit(state, job, machine, "RequestDisk") else 0,
         run.claim.assigned,
+        ticket_for(state, run.id, CHIRP),
     )
     state.order(machine.link, start)
 
 
-def _is_limit(state: State, job: Job, request: str) -> bool:
+def _is_limit(state: State, job: Job, machine: Machine, request: str) -> bool:
     """A default is nobody's estimate, and files that never stated a request must run as they always have."""
     key = request.lower()
     is_stated = job.text(key) != DEFAULT_REQUESTS[request] or f"{key}isstated" in job.cluster.keys
-    return is_stated or state.settings.policy.enforce_default_requests
+    return (is_stated or state.settings.policy.enforce_default_requests) and not machine.serves_head
 
 
 def stop(
@@ -340,6 +355,7 @@ def drop(state: State, run: Run) -> None:
     assert not run.may_be_alive
     machine = state.machines[run.host.life]
     del state.runs[run.id]
+    state.head_runs -= machine.serves_head
     machine.forget(run)
     state.queue.current_runs.pop((run.cluster, run.proc), None)
     state.journal.changes.runs[run.id] = None

@@ -8,16 +8,15 @@ from kuntur.core import spool
 from kuntur.core.state import Caller, State
 from kuntur.errors import KunturError
 from kuntur.protocol.api import SpoolAccess
-from kuntur.protocol.courier import Grant, PruneSpool, Redeem
+from kuntur.protocol.courier import Cargo, Grant, PruneSpool, Redeem
 from kuntur.protocol.jobs import SPOOLED, Status
 
 TICKET_SECONDS = 30.0
-UNUSED_TICKETS_PER_USER_MAX = 100
+UNUSED_TICKETS_PER_USER_MAX = 1000
 _CLUSTER = re.compile(rb"([0-9]{1,10})/")
 
 
 def issue_ticket(state: State, caller: Caller, request: SpoolAccess, random: bytes) -> str:
-    """The ticket is good once."""
     root, number = state.settings.spool, request.cluster
     if request.procs is None:
         held = state.reservations.get((caller.user, request.key))
@@ -32,14 +31,20 @@ def issue_ticket(state: State, caller: Caller, request: SpoolAccess, random: byt
         if cluster.owner != caller.user:
             raise KunturError(f"Cluster {number} is {cluster.owner}'s. Only they may collect its files.")
         plan = spool.plan_for_download(root, number, request.procs)
+    grant = Grant(0, owner=caller.user, plan=plan, spool=spool.folder(root, number))
+    return one_time_ticket(state, grant, request.procs is None, random)
+
+
+def one_time_ticket(
+    state: State, grant: Grant, output: bool, random: bytes, cargo: Cargo = Cargo.FILES
+) -> str:
     tickets = state.spool_tickets
     for stale in [ticket for ticket, (_, _, expires) in tickets.items() if expires < state.now.steady]:
         del tickets[stale]
-    if len(_tickets_of(state, caller.user)) >= UNUSED_TICKETS_PER_USER_MAX:
+    if len(_tickets_of(state, grant.owner)) >= UNUSED_TICKETS_PER_USER_MAX:
         raise KunturError("Too many of your transfers are waiting to start. Try again in a minute.")
     ticket = f"spool.{random.hex()}"
-    grant = Grant(0, owner=caller.user, plan=plan, spool=spool.folder(root, number))
-    tickets[ticket] = (grant, request.procs is None, state.now.steady + TICKET_SECONDS)
+    tickets[ticket] = (grant, (output, cargo), state.now.steady + TICKET_SECONDS)
     return ticket
 
 
@@ -54,8 +59,8 @@ def withdraw_tickets(state: State, user: str) -> None:
 
 
 def redeem(state: State, request: Redeem) -> Grant | None:
-    grant, is_upload, expires = state.spool_tickets.pop(request.ticket, (None, False, 0.0))
-    if grant is None or is_upload != request.output or expires < state.now.steady:
+    grant, purpose, expires = state.spool_tickets.pop(request.ticket, (None, None, 0.0))
+    if grant is None or purpose != (request.output, request.cargo) or expires < state.now.steady:
         return None
     return replace(grant, call=request.call)
 

@@ -20,7 +20,7 @@ from kuntur.core.policy import PolicyRules
 from kuntur.core.queue import Journal, Queue
 from kuntur.core.sharing import SharingRules
 from kuntur.core.traffic import Stuck
-from kuntur.protocol.courier import CourierOrder, Grant
+from kuntur.protocol.courier import Cargo, CourierOrder, Grant
 from kuntur.protocol.joblog import AnyEvent, Entry
 from kuntur.protocol.jobs import Status
 from kuntur.protocol.link import AnyOrder, Orders
@@ -115,11 +115,12 @@ class State:
         self.mailroom = Mailroom(self.queue, self.outbox, self.journal, snapshot)
         self.credentials = {credential.id: credential for credential in snapshot.credentials}
         self.drained = set(snapshot.drained)
-        self.spool_tickets: dict[str, tuple[Grant, bool, float]] = {}
+        self.spool_tickets: dict[str, tuple[Grant, tuple[bool, Cargo], float]] = {}
         self.watch = Watch()
         self.health = Health()
         self.stalled: dict[tuple[str, Stuck], list[Jobs]] = {}
         self.first_latent: dict[int, int] = {}
+        self.head_runs = 0
         self.has_new_jobs = False
         self.has_abandoned_transfers = False
         self.runs: dict[int, Run] = {}

@@ -5,14 +5,12 @@ from collections.abc import Iterable
 from kuntur.errors import KunturError
 from kuntur.protocol.jobs import ABSENT
 
-VANILLA = "5"
+RUNNABLE = {"5", "7", "12"}
 UNIVERSES = {
     "1": "standard",
-    "7": "scheduler",
     "9": "grid",
     "10": "java",
     "11": "parallel",
-    "12": "local",
     "13": "vm",
 }
 
@@ -56,7 +54,6 @@ NOT_ACTED_ON: dict[str, _Row] = {
     "userlogusexml": ("log_xml", _OFF),
     "wantcontainer": ("container_image or docker_image", _OFF),
     "wantdocker": ("docker_image", _OFF),
-    "wantioproxy": ("want_io_proxy", _OFF),
     "wantjobnetworking": ("want_job_networking", ("true",)),
     "wantparallelscheduling": ("want_parallel_scheduling", _OFF),
     "x509userproxy": ("x509userproxy", ()),
@@ -67,7 +64,7 @@ def check_support(attributes: Iterable[tuple[str, list[str]]]) -> list[str]:
     ignored: dict[str, None] = {}
     for name, texts in attributes:
         key = name.lower()
-        if key == "jobuniverse" and (others := set(texts) - {VANILLA, ABSENT}):
+        if key == "jobuniverse" and (others := set(texts) - {*RUNNABLE, ABSENT}):
             universe = UNIVERSES.get(min(others), min(others)[:20])
             raise KunturError(f"This release cannot run the {universe} universe. Use universe = vanilla.")
         if row := NOT_ACTED_ON.get(key):

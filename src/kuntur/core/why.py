@@ -7,6 +7,7 @@ from typing import NamedTuple
 from kuntur.classad.engine import quote
 from kuntur.core import analysis, files, gates, policy, story, values, wording
 from kuntur.core.job import Job
+from kuntur.core.matching import REQUESTS
 from kuntur.core.queue import succeeded
 from kuntur.core.selection import Ranges
 from kuntur.core.state import State
@@ -23,6 +24,7 @@ IDLE_KINDS_MAX = 200
 
 RELEASE = "kuntur release JOBS"
 _PARTICULARS = re.compile(r"[0-9]+|\S*[/@]\S*")
+_ORDINAL = re.compile(r"\w+(?= in line)")
 _AFTER_MENDING = f"mend that, then: {RELEASE}"
 _LONGER = "allow more seconds: kuntur qedit JOBS {} SECONDS; " + RELEASE
 _HOLD_REMEDIES = {
@@ -107,16 +109,31 @@ class Inquiry:
             return _deferred(state, deferred.start)
         if (stuck := job.stuck()) and stuck.path != files.log_path(job):
             return _stuck(state, "waits for", stuck)
-        (signature,) = state.matchmaker.partition(job, range(job.proc, job.proc + 1))
+        (signature,) = state.matchmaker.market.backlog.partition(job, range(job.proc, job.proc + 1))
         job.varied |= any(job.varies(key) for key, _ in signature)
         if signature not in self._idle:
             if len(self._idle) >= IDLE_KINDS_MAX:
                 return Answer(
                     "unexamined", "is idle; there are too many kinds of job to examine", ("kuntur why JOB",)
                 )
-            (found,) = analysis.analyse(state, job, [(job.proc, job.proc + 1)], 1)
-            self._idle[signature] = Answer(_PARTICULARS.sub("", found.obstacle), found.obstacle)
+            proc, varied = job.proc, job.varied
+            found = analysis.obstacle(state, job)
+            job.proc, job.varied = proc, varied
+            remedy = re.sub(rf"(?<= ){job.span.cluster}\.{proc}(?= )", "JOBS", found.remedy)
+            kind = f"{found.kind} {_PARTICULARS.sub('', _ORDINAL.sub('', found.sentence))}"
+            self._idle[signature] = Answer(
+                kind, found.sentence, (remedy,) * bool(remedy), constraint=_alike(job)
+            )
         return self._idle[signature]
+
+
+def _alike(job: Job) -> str:
+    """As nearly as a short constraint can say it, the idle jobs that wait for the same reason."""
+    requests = (
+        (job.spelling(key), job.text(key)) for key in REQUESTS if job.varies(key) or job.span.count == 1
+    )
+    same = "".join(f" && {name} == {text}" for name, text in requests if text.isdigit())
+    return f"ClusterId == {job.span.cluster} && JobStatus == 1{same}"
 
 
 def _deferred(state: State, start: float) -> Answer:

@@ -12,7 +12,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from kuntur.courier import orders, relay, spool
+from kuntur.courier import orders, relay, remote_files, spool
 from kuntur.courier.intake import Intake
 from kuntur.courier.journals import Journals
 from kuntur.courier.routing import NoAccount, Router
@@ -134,7 +134,9 @@ class Connections:
             if grant.spool:
                 with blaming(grant.spool, transfer.ask.size):
                     spool.open_folder(grant.spool, account)
-            if transfer.ask.output:
+            if transfer.ask.cargo is Cargo.CHIRP:
+                remote_files.relay(transfer, self._router, plan)
+            elif transfer.ask.output:
                 self._take_files(transfer, plan)
             else:
                 relay.send_inputs(transfer, self._router, plan)

@@ -7,8 +7,9 @@ from contextlib import contextmanager
 
 from msgspec import msgpack
 
-from kuntur.courier import job_log, spool
+from kuntur.courier import job_log, remote_files, spool
 from kuntur.courier.digests import Digests
+from kuntur.protocol.chirp import FileCall
 from kuntur.protocol.courier import (
     AppendLog,
     Cargo,
@@ -40,7 +41,7 @@ from kuntur.transfer.receiving import write_stream
 from kuntur.transfer.sending import Listing
 from kuntur.transfer.temporaries import Temporaries
 
-Call = AppendLog | Publish | Discard | PruneCheckpoints | ReadInputs | WriteOutputs | Abandon
+Call = AppendLog | Publish | Discard | PruneCheckpoints | ReadInputs | WriteOutputs | Abandon | FileCall
 
 _calls: msgpack.Decoder[Call] = msgpack.Decoder(Call)
 _digests = Digests()
@@ -64,6 +65,8 @@ def answer(wire: Wire) -> None:
         with _as_sole_writer(call.call, front):
             Temporaries(call.call).discard()
         front.send(Done())
+    elif isinstance(call, FileCall):
+        front.send(remote_files.perform(call))
     elif isinstance(call, PruneCheckpoints):
         spool.prune_checkpoints(call)
     else:

@@ -35,6 +35,7 @@ from kuntur.protocol.courier import (
     PruneSpool,
     Publish,
 )
+from kuntur.protocol.mail import SendMail
 from kuntur.system import children
 from kuntur.system.logs import start_logging
 from kuntur.system.wire import Broken, Wire
@@ -42,7 +43,7 @@ from kuntur.system.wire import Broken, Wire
 ACTIVITY_SECONDS = 1.0
 DESCRIPTORS = 1 << 16
 
-_orders: msgpack.Decoder[CourierOrder] = msgpack.Decoder(CourierOrder)
+_orders: msgpack.Decoder[CourierOrder | SendMail] = msgpack.Decoder(CourierOrder | SendMail)
 
 
 class Courier:
@@ -68,6 +69,8 @@ class Courier:
                     self._forget_runs(order)
                 elif isinstance(order, AppendLog):
                     _in_thread(lambda order: self._report(orders.append(self._router, order)), order)
+                elif isinstance(order, SendMail):
+                    _in_thread(self._send_mail, order)
                 elif isinstance(order, Publish):
                     _in_thread(self._publish, order)
                 elif isinstance(order, PruneSpool):
@@ -76,6 +79,11 @@ class Courier:
                     _in_thread(orders.prune_checkpoints, self._router, order)
                 elif isinstance(order, Discard):
                     _in_thread(orders.discard, self._router, order)
+
+    def _send_mail(self, order: SendMail) -> None:
+        from kuntur.courier import mail  # Most pools never send any.
+
+        self._report(mail.send(order))
 
     def _cut_off(self, ticket: str) -> None:
         cut = self._traffic.cut_off(lambda transfer: transfer.ask.ticket == ticket)

@@ -37,6 +37,14 @@ class Config:
         """The names that the files set."""
         return list(self._names)
 
+    def unused(self) -> list[str]:
+        """Those of them that nothing has looked up yet, by name or as a macro."""
+        return [name for name in self._names if name.lower() not in self._macros.used]
+
+    def definitions(self) -> list[tuple[str, str, str]]:
+        """The name, the unexpanded text and the place of all that files and variables set."""
+        return [(macro.name, macro.text, str(macro.where)) for macro in self._macros.defined.values()]
+
 
 def read_config(paths: Sequence[str], *, defaults: Mapping[str, str], environ: Mapping[str, str]) -> Config:
     """Reads `paths`, then LOCAL_CONFIG_DIR, then LOCAL_CONFIG_FILE, then the variables `_CONDOR_NAME`."""

@@ -55,7 +55,7 @@ def excerpt(text: str) -> str:
     return text if len(text) <= _EXCERPT_LENGTH else text[:_EXCERPT_LENGTH] + "..."
 
 
-def closest(word: str, choices: Iterable[str]) -> str | None:
+def closest(word: str, choices: Iterable[str], cutoff: float = 0.75) -> str | None:
     from difflib import get_close_matches  # Only mistakes pay for this import.
 
-    return next(iter(get_close_matches(excerpt(word).lower(), list(choices), n=1, cutoff=0.75)), None)
+    return next(iter(get_close_matches(excerpt(word).lower(), list(choices), n=1, cutoff=cutoff)), None)

@@ -100,11 +100,12 @@ class LogWritten(Message, frozen=True):
 
 
 class Cargo(Enum):
-    """What a transfer carries: inputs or outputs, a checkpoint, or what a running job has printed."""
+    """What a transfer carries: inputs or outputs, a checkpoint, what a job has printed, or its FileCalls."""
 
     FILES = "files"
     CHECKPOINT = "checkpoint"
     STREAMS = "streams"
+    CHIRP = "chirp"
 
 
 class Redeem(Message, frozen=True):

@@ -252,7 +252,7 @@ class Start(Order, frozen=True):
 
     With a `ticket`, files are transferred. Without one, the job works in its own directory. If it
     `resumes`, a checkpoint follows its inputs. A limit of 0 is none. `assigned` has the ids of the named
-    resources that the run may use, by resource.
+    resources that the run may use, by resource. `job_ticket` is for the job itself, to chirp with.
     """
 
     run: int
@@ -268,6 +268,7 @@ class Start(Order, frozen=True):
     memory_limit_mib: int = 0
     disk_limit_kib: int = 0
     assigned: dict[str, str] = {}
+    job_ticket: str = ""
 
 
 class Fate(Enum):

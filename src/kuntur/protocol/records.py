@@ -167,6 +167,7 @@ class Run(Struct, omit_defaults=True):
     checkpoint_requests: int = 0
     checkpoint_wanted: bool = False
     warning: str = ""
+    remarks: int = 0
 
     @property
     def may_be_alive(self) -> bool:

@@ -11,6 +11,7 @@ from aiohttp import web
 from kuntur.core import credentials
 from kuntur.core.state import Caller
 from kuntur.protocol.records import LOCAL_WORKER
+from kuntur.protocol.resources import HEAD_WORKER
 from kuntur.scheduler.engine import Engine
 from kuntur.scheduler.http import Denied, insist_on
 from kuntur.system import accounts
@@ -37,7 +38,7 @@ class Gate:
         self.owner = accounts.name_of(os.geteuid())
         self.recognise: Callable[[asyncio.Protocol], None] = lambda protocol: None
         self._engine = engine
-        self._admins = admins
+        self.admins = admins
 
     def user(self, request: web.Request) -> Caller:
         if (uid := _peer_uid(request)) is not None:
@@ -62,7 +63,7 @@ class Gate:
         if accounts.home_of(uid) is None:
             raise Denied(f"This pool is for people with an account here, and uid {uid} has none.")
         name = accounts.name_of(uid)
-        return Caller(name, is_admin=name in self._admins)
+        return Caller(name, is_admin=name in self.admins)
 
     def submitter(self, request: web.Request) -> Caller:
         caller = self.user(request)
@@ -83,7 +84,7 @@ class Gate:
     def worker(self, request: web.Request) -> str:
         """The worker's identity."""
         if _peer_uid(request) == os.geteuid():
-            identity = LOCAL_WORKER
+            identity = HEAD_WORKER if bearer(request) == HEAD_WORKER else LOCAL_WORKER
         elif credential := credentials.find(self._engine.reading(), bearer(request), "worker"):
             identity = credential.id
         else:
@@ -92,4 +93,4 @@ class Gate:
         return identity
 
     def is_valid(self, identity: str) -> bool:
-        return identity == LOCAL_WORKER or identity in self._engine.state.credentials
+        return identity in (LOCAL_WORKER, HEAD_WORKER) or identity in self._engine.state.credentials

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import get_args
 
 from msgspec import json, msgpack
+from msgspec.structs import replace
 
 from kuntur.core.scheduler import CourierStarted
 from kuntur.core.state import SwitchCourier
@@ -15,6 +16,7 @@ from kuntur.protocol.courier import (
     CourierOrder,
     CourierReport,
     CourierSettings,
+    TransferLimits,
 )
 from kuntur.protocol.mail import SendMail
 from kuntur.scheduler.engine import Engine
@@ -57,6 +59,14 @@ class CourierLink:
                 "The courier ended with status %s. Starting another.", await asyncio.to_thread(courier.wait)
             )
             await asyncio.sleep(RESTART_SECONDS)
+
+    def set_limits(self, limits: TransferLimits) -> None:
+        """Replaces the courier, which costs a transfer no more than a moment."""
+        if limits != self._settings.limits:
+            self._settings = replace(self._settings, limits=limits)
+            for wire in (*self._next_wires, self._wire):
+                if wire:
+                    wire.abort()
 
     def _switch(self, effect: SwitchCourier) -> None:
         self._wire = self._next_wires.popleft()

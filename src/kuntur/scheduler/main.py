@@ -7,6 +7,7 @@ import resource
 import signal
 import socket
 import sys
+from collections.abc import Callable
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -16,9 +17,11 @@ from kuntur.core import state as core
 from kuntur.errors import KunturError
 from kuntur.protocol.courier import CourierSettings
 from kuntur.protocol.transfer import Endpoint
-from kuntur.scheduler import http
+from kuntur.scheduler import head_worker, http
 from kuntur.scheduler.access_routes import AccessRoutes
 from kuntur.scheduler.auth import Gate
+from kuntur.scheduler.chirp_routes import ChirpRoutes
+from kuntur.scheduler.configuration import ConfigurationRoutes, with_rules
 from kuntur.scheduler.courier_link import CourierLink
 from kuntur.scheduler.engine import Engine
 from kuntur.scheduler.history import History
@@ -37,7 +40,13 @@ DESCRIPTORS_WANTED = 65536
 log = logging.getLogger(__name__)
 
 
-async def serve(home: Home, settings: Settings, listen: tuple[str, int] | None, multi_user: bool) -> None:
+async def serve(
+    home: Home,
+    settings: Settings,
+    read_again: Callable[[], Settings],
+    listen: tuple[str, int] | None,
+    multi_user: bool,
+) -> None:
     """The caller holds the scheduler's lock."""
     _tune_process()
     spool = home.folder("spool")
@@ -59,23 +68,16 @@ async def serve(home: Home, settings: Settings, listen: tuple[str, int] | None, 
         )
 
     name = f"{accounts.name_of(os.geteuid())}@{socket.gethostname()}"
-    engine = Engine(
-        core.Settings(
-            name,
-            f"<{endpoint or '127.0.0.1:0'}>",
-            store.secret(),
-            settings.file_system_domain,
-            settings.uid_domain,
-            multi_user,
-            os.fsencode(spool),
-            settings.sharing,
-            settings.policy,
-            settings.mail,
-            settings.history_days,
-            settings.history_records,
-        ),
-        store,
+    fixed = core.Settings(
+        name,
+        f"<{endpoint or '127.0.0.1:0'}>",
+        store.secret(),
+        settings.file_system_domain,
+        settings.uid_domain,
+        multi_user,
+        os.fsencode(spool),
     )
+    engine = Engine(with_rules(fixed, settings), store)
     history, gate = History(Store(home.store), name), Gate(engine, settings.admins)
     lanes = home.folder("locks", "lanes")
     courier = CourierLink(
@@ -95,6 +97,8 @@ async def serve(home: Home, settings: Settings, listen: tuple[str, int] | None, 
     parts = (
         JobRoutes(engine, history, gate),
         ShareRoutes(engine, gate),
+        ChirpRoutes(engine, gate),
+        ConfigurationRoutes(engine, gate, courier, settings, read_again),
         AccessRoutes(engine, gate, endpoint),
         MachineRoutes(engine, gate, links, home),
         links,
@@ -117,6 +121,7 @@ async def serve(home: Home, settings: Settings, listen: tuple[str, int] | None, 
             engine.run(),
             engine.forget_old_history(),
             courier.run(),
+            head_worker.start_when_needed(engine, home),
             _stop_on_signal(engine, gate),
             *map(listener.accept_from, listening),
         )

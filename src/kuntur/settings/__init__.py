@@ -4,12 +4,14 @@ import os
 import socket
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from kuntur.core.mail import MailRules
 from kuntur.core.policy import PolicyRules
 from kuntur.core.sharing import SharingRules
 from kuntur.language import policies
 from kuntur.language.config import read_config
+from kuntur.protocol.configuration import Knob
 from kuntur.protocol.courier import TransferLimits
 from kuntur.settings.knobs import Knobs
 from kuntur.settings.machine import MachineSettings, read_machine
@@ -43,6 +45,7 @@ class Settings(Struct, frozen=True):
     network_hostname: str | None
     first_slot_uid: int | None
     warnings: list[str]
+    knobs: list[Knob] = []
 
 
 def load_settings(home: Home, path: str | None, *, desktop: bool = False) -> Settings:
@@ -60,7 +63,7 @@ def load_settings(home: Home, path: str | None, *, desktop: bool = False) -> Set
     }
     knobs = Knobs(read_config(paths, defaults=defaults, environ=os.environ))
     execute = knobs.text("EXECUTE")
-    return Settings(
+    settings = Settings(
         cpus=knobs.number("NUM_CPUS"),
         memory=knobs.number("MEMORY"),
         disk=knobs.number("DISK"),
@@ -81,3 +84,15 @@ def load_settings(home: Home, path: str | None, *, desktop: bool = False) -> Set
         first_slot_uid=knobs.number("KUNTUR_FIRST_SLOT_UID", least=1000),
         warnings=knobs.warnings(),
     )
+    implied = {
+        **{name: text for name, text in defaults.items() if "$" not in text},
+        "NUM_CPUS": defaults["DETECTED_CPUS"],
+        "MEMORY": defaults["DETECTED_MEMORY"],
+        "FILESYSTEM_DOMAIN": host,
+        "UID_DOMAIN": host,
+        "START": settings.machine.attributes["Start"],
+        "EXECUTE": home.join("execute"),
+        "SPOOL": home.join("spool"),
+        "LOG": home.join("log"),
+    }
+    return replace(settings, knobs=knobs.listing(implied))

@@ -1,19 +1,26 @@
 """Typed reads of configuration knobs, which remember what was read so that the rest can be warned of."""
 
+from collections.abc import Mapping
+from contextlib import suppress
+
 from kuntur.classad.engine import ExpressionError, evaluate, is_attribute_name, parse_old
+from kuntur.core.values import readable
 from kuntur.errors import InputError
 from kuntur.language.config import Config
 from kuntur.language.filelists import split_file_list
+from kuntur.language.mistakes import closest
+from kuntur.protocol.configuration import Knob
 from kuntur.protocol.jobs import Ad
+from kuntur.settings import foreign
 
 
 class Knobs:
     def __init__(self, config: Config) -> None:
         self._config = config
-        self._read: set[str] = set()
+        self.read: set[str] = set()
 
     def text(self, name: str) -> str | None:
-        self._read.add(name.lower())
+        self.read.add(name.lower())
         return self._config.get(name) or None
 
     def names(self) -> list[str]:
@@ -59,10 +66,25 @@ class Knobs:
         return {word: text for word in self.words(name) if (text := self.expression(word))}
 
     def warnings(self) -> list[str]:
-        idle = [name for name in self._config.names() if name.lower() not in self._read]
+        """Call it after every other read."""
+        idle = self._config.unused()
         return self._config.warnings + [
-            f"{self._config.where(name)}: Kuntur does not act on {name}, except as a macro." for name in idle
+            f"{self._config.where(name)}: {self._complaint(name)}" for name in idle
         ]
+
+    def _complaint(self, name: str) -> str:
+        if likely := closest(name.lower(), tuple(sorted(self.read)), cutoff=0.9):
+            return f"there is no knob {name}. Did you mean {likely.upper()}?"
+        return foreign.explain(name) or f"there is no knob {name}, and nothing uses it as a macro."
+
+    def listing(self, implied: Mapping[str, str]) -> list[Knob]:
+        """For `config_val`. `implied` has values for knobs that nothing sets. Call it last of all."""
+        found = {name.lower(): Knob(name, value, value) for name, value in implied.items()}
+        for name, raw, source in self._config.definitions():
+            with suppress(InputError):  # A macro that nothing uses may be broken.
+                if value := self._config.get(name):
+                    found[name.lower()] = Knob(name, readable(value), readable(raw), readable(source))
+        return sorted(found.values(), key=lambda knob: knob.name.lower())
 
     def error(self, name: str, cause: str, remedy: str) -> InputError:
         return InputError(self._config.where(name), cause=f"{name} {cause}", remedy=remedy)

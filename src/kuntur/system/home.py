@@ -23,6 +23,11 @@ class Home:
         # Machines that share home directories must not share a pool's or a worker's state.
         return cls(os.path.join(user_state_dir("kuntur"), socket.gethostname()))
 
+    @property
+    def head(self) -> "Home":
+        """That of the worker which runs the local and scheduler universes."""
+        return Home(self.join("head"))
+
     def join(self, *names: str) -> str:
         return os.path.join(self.path, *names)
 

@@ -13,6 +13,7 @@ from kuntur.core import worker as core
 from kuntur.protocol import keeper, porter, transfer
 from kuntur.protocol import link as wire
 from kuntur.system.daemon import crash
+from kuntur.worker.amenities import Amenities
 from kuntur.worker.custody import Custody
 from kuntur.worker.keeper.processes import boot_time
 from kuntur.worker.preparation import Preparation, lasting_failure
@@ -37,6 +38,7 @@ class Agent:
         sandboxes: Sandboxes,
         results: list[core.Tenancy],
         tenants: Tenants,
+        amenities: Amenities,
         run_log: RunLog,
     ) -> None:
         self.core = core.Worker(hello, results)
@@ -48,7 +50,7 @@ class Agent:
         self._run_log = run_log
         self._shipping = shipping
         self._snapshots = Snapshots(worker_key, sandboxes, shipping)
-        self._preparation = Preparation(self.core, sandboxes, tenants, shipping, self._snapshots)
+        self._preparation = Preparation(self.core, sandboxes, tenants, amenities, shipping, self._snapshots)
         self._tasks: set[asyncio.Task[None]] = set()
         self._is_due = False
         self._fenced: set[int] = set()

@@ -5,7 +5,8 @@ import logging
 import math
 import os
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 from kuntur.core.worker import Stage, Tenancy
 from kuntur.errors import KunturError
@@ -16,6 +17,7 @@ from kuntur.system import daemon
 from kuntur.system.home import Home
 from kuntur.worker import advert
 from kuntur.worker.agent import Agent
+from kuntur.worker.amenities import Amenities
 from kuntur.worker.custody import sweep
 from kuntur.worker.identity import begin_life
 from kuntur.worker.keeper.processes import boot_time
@@ -37,15 +39,21 @@ DYING_SECONDS = 15.0
 log = logging.getLogger(__name__)
 
 
+class Placement(NamedTuple):
+    """The pool to serve. The worker leaves after `idle_seconds` with no run, and gives jobs `environment`."""
+
+    name: str
+    endpoint: Endpoint
+    credential: str | None
+    idle_seconds: float = math.inf
+    environment: Mapping[str, str] = {}
+
+
 async def serve(
-    home: Home,
-    settings: Settings,
-    read_again: Callable[[], Settings],
-    name: str,
-    endpoint: Endpoint,
-    credential: str | None,
+    home: Home, settings: Settings, read_again: Callable[[], Settings], placement: Placement
 ) -> None:
     """The caller holds the worker's lock."""
+    name, endpoint, credential = placement[:3]
     lineage = begin_life(home.folder("worker"))
     await sweep(lineage.key)
     execute = _execute_folder(home, settings, lineage.key)
@@ -55,9 +63,10 @@ async def serve(
     size, ad = advert.capacity(settings, detected), advert.machine_ad(settings, detected)
     hello = wire.Hello(lineage.life, 0, name, size, ad, lineage.predecessors, wire.Renew(0, []))
     tenants = Tenants(settings, lineage.key, [execute] if settings.execute else [home.path, execute])
+    amenities = Amenities(endpoint, execute, placement.environment)
     run_log = RunLog(home.log("runs"), settings.log_bytes)
     shipping = Shipping(endpoint, sandboxes, execute, settings)
-    agent = Agent(hello, lineage.key, shipping, sandboxes, results, tenants, run_log)
+    agent = Agent(hello, lineage.key, shipping, sandboxes, results, tenants, amenities, run_log)
     sampler = Sampler(agent, shipping, settings.machine.console_devices)
     agent.reconfigure = Reconfiguration(agent, sampler, settings, read_again, detected).begin
     sampler.sense()
@@ -73,6 +82,7 @@ async def serve(
         sampler.run(),
         Uplink(agent, endpoint, credential, tenants.obstacle(), Peeks(home, sandboxes)).run(),
         _leave_on_signal(agent),
+        _leave_when_idle(agent, placement.idle_seconds),
     )
 
 
@@ -90,6 +100,16 @@ def _execute_folder(home: Home, settings: Settings, key: int) -> str:
     if os.lstat(path).st_uid != os.geteuid():
         raise KunturError(f"{path} belongs to somebody else. Remove it, or set EXECUTE to another folder.")
     return path
+
+
+async def _leave_when_idle(agent: Agent, seconds: float) -> None:
+    seen = None
+    while agent.core.runs or agent.sandboxes.made != seen:
+        seen = agent.sandboxes.made
+        await asyncio.sleep(min(seconds, 1e9))
+    log.info("There has been nothing to do for %.0f s.", seconds)
+    signal.raise_signal(signal.SIGTERM)
+    await asyncio.Event().wait()
 
 
 async def _leave_on_signal(agent: Agent) -> None:

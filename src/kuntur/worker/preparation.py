@@ -11,6 +11,7 @@ from kuntur.errors import KunturError
 from kuntur.protocol import link as wire
 from kuntur.protocol import transfer
 from kuntur.protocol.link import Cause, Hold, HoldCode
+from kuntur.worker.amenities import Amenities
 from kuntur.worker.keeper.processes import boot_time
 from kuntur.worker.sandboxes import Answer, Sandbox, Sandboxes, ad_file
 from kuntur.worker.shipping import Shipping
@@ -29,12 +30,14 @@ class Preparation:
         worker: core.Worker,
         sandboxes: Sandboxes,
         tenants: Tenants,
+        amenities: Amenities,
         shipping: Shipping,
         snapshots: Snapshots,
     ) -> None:
         self._core = worker
         self._sandboxes = sandboxes
         self._tenants = tenants
+        self._amenities = amenities
         self._shipping = shipping
         self._snapshots = snapshots
         self._machine_ad = lru_cache(maxsize=4)(self._format_machine_ad)
@@ -65,6 +68,7 @@ class Preparation:
             if order.ticket:
                 files.plan_files(sandbox.job)
             sandbox.program = plan_program(order, sandbox.job, sandbox.place)
+            self._amenities.provide(sandbox.program.environment, order, sandbox.job)
         return sandbox
 
     def _fault(self, run: int, error: OSError) -> Hold | None:

@@ -88,12 +88,14 @@ class Sandboxes:
         self._porters = Lanes("kuntur.worker.porter")
         self.spares = Spares()
         self.by_run: dict[int, Sandbox] = {}
+        self.made = 0
 
     def path_for(self, run: int) -> bytes:
         return b"%s/dir_%d" % (self._execute, run)
 
     def create(self, sandbox: Sandbox, machine_ad: bytes) -> None:
         """Raises OSError, after which it may be tried again."""
+        self.made += 1
         path, account = sandbox.place.sandbox, sandbox.place.account
         if account or not self.spares.move_to(path):
             os.makedirs(path, 0o700, exist_ok=True)

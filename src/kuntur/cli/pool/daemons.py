@@ -65,8 +65,11 @@ def server(argv: list[str]) -> int:
     home, settings = _begin("scheduler", arguments)
     from kuntur.scheduler.main import serve  # After the lock, so that commands know to wait for us.
 
+    config = (given := arguments.value("config")) and os.path.abspath(given)
     os.chdir("/")
-    daemon.run(serve(home, settings, listen, arguments.has("multi-user")))
+    daemon.run(
+        serve(home, settings, lambda: load_settings(home, config), listen, arguments.has("multi-user"))
+    )
     return 0
 
 
@@ -87,7 +90,7 @@ def worker(argv: list[str]) -> int:
     config = (given := arguments.value("config")) and os.path.abspath(given)
     name = _name(home, arguments)
     endpoint, token = _pool_to_join(home, name, arguments, argv)
-    from kuntur.worker.main import serve
+    from kuntur.worker.main import Placement, serve
 
     def with_flags(read: Settings) -> Settings:
         return replace(read, cpus=cpus or read.cpus)
@@ -96,7 +99,7 @@ def worker(argv: list[str]) -> int:
         return with_flags(load_settings(home, config, desktop=desktop))
 
     os.chdir("/")
-    daemon.run(serve(home, with_flags(settings), read_again, name, endpoint, token))
+    daemon.run(serve(home, with_flags(settings), read_again, Placement(name, endpoint, token)))
     return 0
 
 

@@ -120,6 +120,7 @@ def down(argv: list[str]) -> int:
     stopped = [
         _stop(home, "pool", [(signal.SIGKILL, EXIT_SECONDS)]),
         _stop(home, "worker", WORKER_STEPS),
+        _stop(home.head, "worker", WORKER_STEPS),
         _stop(home, "scheduler", [(signal.SIGTERM, EXIT_SECONDS)]),
     ]
     print("The pool has stopped." if any(stopped) else f"No pool is running in {home.path}.", file=sys.stderr)
