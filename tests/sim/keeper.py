@@ -5,11 +5,11 @@ from signal import SIGKILL
 
 from kuntur.protocol.keeper import Extend, Gone, Launch, Launched, Measured
 from kuntur.protocol.link import Hold, HoldCode, Usage
-from kuntur.worker.keeper.main import IDLE_MILLISECONDS
-from kuntur.worker.keeper.trees import DEADLINE_CHECK_SECONDS
+from kuntur.worker.keeper.main import IDLE_SECONDS
+from kuntur.worker.keeper.trees import CHECK_SECONDS
 from tests.sim.timeline import Program
 
-LATENESS_SECONDS = IDLE_MILLISECONDS / 1000 + DEADLINE_CHECK_SECONDS
+LATENESS_SECONDS = IDLE_SECONDS + CHECK_SECONDS
 # The same for every report, so that they stay in order.
 PIPE_SECONDS = 0.002
 

@@ -4,6 +4,9 @@ from msgspec import Struct
 
 from kuntur.protocol.transfer import Baseline
 
+# What stdout and stderr are called in a checkpoint. The courier takes their own names only among outputs.
+SAVED_STREAMS = {b"_condor_stdout": b"_condor_saved_stdout", b"_condor_stderr": b"_condor_saved_stderr"}
+
 
 class Message(Struct, frozen=True, tag=True, array_like=True):
     pass

@@ -1,6 +1,8 @@
 """Gets a run ready to be launched: its account, its sandbox, its inputs and its checkpoint."""
 
 import logging
+import os
+from contextlib import suppress
 from functools import lru_cache
 
 from kuntur.classad.engine import quote
@@ -11,6 +13,7 @@ from kuntur.errors import KunturError
 from kuntur.protocol import link as wire
 from kuntur.protocol import transfer
 from kuntur.protocol.link import Cause, Hold, HoldCode
+from kuntur.protocol.porter import SAVED_STREAMS
 from kuntur.worker.amenities import Amenities
 from kuntur.worker.keeper.processes import boot_time
 from kuntur.worker.sandboxes import Answer, Sandbox, Sandboxes, ad_file
@@ -84,11 +87,13 @@ class Preparation:
 
     def _slot_ad(self, order: wire.Start) -> bytes:
         name, size = self._core.name, order.allocation
+        spelled = {key.lower(): key for key in self._core.hello.ad} if size.custom else {}
         own = {
             "Name": quote(f"slot1_{order.slot}@{name}"),
             "Cpus": str(size.cpus),
             "Memory": str(size.memory),
             "Disk": str(size.disk),
+            **{spelled.get(key, key): str(count) for key, count in size.custom},
             **{f"Assigned{resource}": quote(ids) for resource, ids in order.assigned.items()},
         }
         # Each link brings a new attempt, and a changed ad a new link.
@@ -125,6 +130,9 @@ class Preparation:
                 name: was for name, was in inputs.baseline.items() if name not in saved.baseline
             }
             size += saved.size
+            for name, alias in SAVED_STREAMS.items():
+                with suppress(OSError):
+                    os.rename(*(os.path.join(sandbox.place.sandbox, each) for each in (alias, name)))
             sight = await self._snapshots.look(sandbox, core.LookAtFiles(run, has_processes=False))
             restored = None if isinstance(sight, str) else sight
         self._core.on_prepared(run, values.readable(sandbox.place.sandbox), size, boot_time(), restored)

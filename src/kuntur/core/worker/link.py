@@ -15,6 +15,9 @@ from kuntur.protocol.keeper import Extend, Measured
 from kuntur.protocol.link import Cause, Hold
 from kuntur.protocol.resources import Resources
 
+# A start that is merely slow, as behind an automounter, is left alone.
+HUNG_START_SECONDS = 5.0
+
 RunOrder = wire.Stop | wire.Suspend | wire.TakeCheckpoint | wire.Kept | wire.Deliver | wire.Forget
 
 
@@ -154,7 +157,7 @@ class Worker(Runs):
     def on_measured(self, report: Measured, now: float) -> None:
         for run, usage in report.usages.items():
             self.on_usage(run, usage, now)
-        stalled = (self.runs.get(stall.run) for stall in report.stalls)
+        stalled = (self.runs.get(stall.run) for stall in report.stalls if stall.seconds >= HUNG_START_SECONDS)
         starting = {of.order.run: of for of in stalled if of and of.stage is Stage.LAUNCHED and not of.alive}
         if self._stalls.on_measured(report.stalls, starting, now):
             self._renew(now)

@@ -26,7 +26,7 @@ class Stalls:
         known = {(stall.run, stall.path, stall.doomed) for stall in self._current}
         self._current = stalls
         for stall in stalls:
-            if stall.run in hung_starts:
+            if stall.run in hung_starts or stall.run in self._starts:
                 is_new = stall.run not in self._starts
                 entry = self._starts[stall.run] = stall, now - stall.seconds
                 if is_new and len(self._places) < STALLS_MAX:

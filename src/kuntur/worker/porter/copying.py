@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from kuntur.core.files import STDERR, STDOUT
 from kuntur.core.values import readable
-from kuntur.protocol.porter import Copy
+from kuntur.protocol.porter import SAVED_STREAMS, Copy
 from kuntur.worker.porter.disk import empty
 from kuntur.worker.porter.looking import stamp_of
 
@@ -31,8 +31,8 @@ def copy(call: Copy, is_unwanted: Callable[[], bool]) -> None:
             if stamp := sight.folders.get(name):
                 os.chmod(folder, stamp.mode & 0o777 | 0o700)
         for name in sight.files:
-            target = os.path.join(call.target, name)
-            if name not in unchanged or not _link(os.path.join(call.previous, name), target):
+            target = os.path.join(call.target, saved := SAVED_STREAMS.get(name, name))
+            if name not in unchanged or not _link(os.path.join(call.previous, saved), target):
                 _copy_file(os.path.join(call.sandbox, name), target, is_unwanted)
         newest = max((stamp.changed_ns for stamp in sight.files.values()), default=0)
         time.sleep(min(max(newest + DATE_STEP_NS - time.time_ns(), 0), DATE_STEP_NS) / 1e9)
