@@ -40,6 +40,9 @@ class Pipe:
         listens: bool = False,
     ) -> None:
         connection.settimeout(TICK_SECONDS)
+        if connection.family == socket.AF_UNIX:
+            # With room for a whole block, sender and receiver need not wake each other in the middle of it.
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, FRAME_BYTES_MAX)
         self.connection = connection
         self.patience = patience
         self._limit = limit
@@ -135,8 +138,8 @@ class Pipe:
         stop = self._start + size + BUFFER_BYTES
         self._heard = time.monotonic()
         while self._end - self._start < size:
-            if not self._read(stop):
-                self._wait_on(self._heard)
+            self._read(self._start + size, stop)
+            self._wait_on(self._heard)
 
     def _make_room(self, size: int) -> None:
         unread = bytes(self._buffer[self._start : self._end])
@@ -145,17 +148,25 @@ class Pipe:
         self._buffer[: len(unread)] = unread
         self._start, self._end = 0, len(unread)
 
-    def _read(self, stop: int) -> bool:
+    def _read(self, least: int, most: int) -> bool:
+        """Fills the buffer up to between these offsets, or for a tick. Returns whether anything came."""
+        # TLS gives 16 kB at a time, so this is the hottest loop of a transfer.
+        receive, buffer, end = self.connection.recv_into, self._buffer[:most], self._end
+        give_up_at = time.monotonic() + TICK_SECONDS
         try:
-            count = self.connection.recv_into(self._buffer[self._end : stop])
+            while count := receive(buffer[end:]):
+                end += count
+                if end >= least or time.monotonic() > give_up_at:
+                    break
         except TimeoutError:
-            return False
+            count = -1
         except OSError as error:
             raise Broken(f"the connection broke: {error}") from None
         if not count:
             raise Broken("the connection closed")
-        self._end += count
-        self._heard = time.monotonic()
+        if end == self._end:
+            return False
+        self._end, self._heard = end, time.monotonic()
         return True
 
     def has_news(self) -> bool:
@@ -169,7 +180,7 @@ class Pipe:
             if not self._shows(select.POLLIN):
                 return False
             self._make_room(0)
-            if not self._read(len(self._buffer)):
+            if not self._read(0, len(self._buffer)):
                 return False
 
     def check_open(self) -> None:
