@@ -243,19 +243,25 @@ def small(site: Site) -> None:
     os.mkdir("in")
     for number in range(count):
         Path(f"in/{number}").write_bytes(os.urandom(1000))
-    began = time.perf_counter()
+    began, before = time.perf_counter(), site.cpu()
     jobs = Jobs("small", "mv in back", "transfer_input_files = in\ntransfer_output_files = back")
     there, back = jobs.let_go() - began, jobs.finish()
     if len(os.listdir("back")) != count:
         sys.exit("Some files did not come back.")
     print(f"{count} files of 1 kB: {there:.1f} s to the job, from submit; {back:.1f} s back and synced")
+    used = (site.cpu() - before).most_common(3)
+    print(
+        f"  ms of CPU a file: {', '.join(f'{name} {seconds / count * 1000:.2f}' for name, seconds in used)}"
+    )
 
 
 def shared(site: Site) -> None:
     size, count = site.scaled(500 * MB, MB), site.scaled(100)
     with source_file(size) as source:
         before = psutil.net_io_counters(pernic=True)["lo"].bytes_sent
-        seconds = Jobs("shared", "test -s source", f"transfer_input_files = {source}", count).finish()
+        began = time.perf_counter()
+        Jobs("shared", "test -s source", f"transfer_input_files = {source}", count).finish()
+        seconds = time.perf_counter() - began
         sent = psutil.net_io_counters(pernic=True)["lo"].bytes_sent - before
     print(f"{count} jobs that share {size // MB} MB: {sent / MB:.0f} MB crossed loopback, in {seconds:.0f} s")
 
@@ -299,6 +305,7 @@ def main() -> None:
         join = kuntur("invite").strip()
         worker = stack.enter_context(daemon(folder / "worker", "worker", join, "--cpus", str(SLOTS)))
         site = Site(folder, [server, worker], options.scale, options.rounds)
+        wait_for(lambda: list(site.client.machines("PartitionableSlot")))
         Jobs("warm-up", ": > warm").finish()
         for name in options.parts or PARTS:
             PARTS[name](site)
