@@ -238,3 +238,17 @@ def test_a_very_deep_sandbox_is_removed(pool):
     script("work.sh", "mkdir -p $(yes d/ | head -n 1500 | tr -d '\\n')")
     assert pool.finish(TRANSFER + "queue")["ExitCode"] == 0
     assert_tidy(pool)
+
+
+def test_a_streamed_output_can_be_followed_to_its_end(pool, tmp_path):
+    script(
+        "work.sh", f"echo first; echo kept >&2; until [ -e {tmp_path}/go ]; do sleep 0.05; done; echo last"
+    )
+    cluster = pool.submit(TRANSFER + "output = out\nerror = err\nstream_output = true\nqueue")
+    until(lambda: os.path.exists("out") and Path("out").read_text() == "first\n", "the first line")
+    assert not os.path.exists("err")
+    with open("out") as follower:
+        write("go")
+        pool.settle(cluster)
+        assert follower.read() == Path("out").read_text() == "first\nlast\n"
+    assert Path("err").read_text() == "kept\n"

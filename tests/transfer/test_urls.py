@@ -164,3 +164,9 @@ def test_jobs_get_their_urls_or_are_held(pool, server, tmp_path):
     assert (bad["HoldReasonCode"], bad["HoldReasonSubCode"]) == (13, 404) and "secret" not in bad[
         "HoldReason"
     ]
+
+
+def test_a_spooled_job_leaves_its_urls_to_the_worker(pool, server):
+    script("work.sh", "[ -s file ]")
+    description = f"executable = work.sh\ntransfer_input_files = http://{server.address}/file\nqueue"
+    assert pool.finish(description, "-spool")["ExitCode"] == 0 and len(server.requests) == 1
