@@ -196,6 +196,7 @@ def test_checkpoints_send_their_changes_keep_their_dates_and_are_pruned(courier,
     assert restore(save("1-1")) == Fetched(0, {})
     write("home/deep/dump.1").write_bytes(DATA)
     write("home/state", "one")
+    write("home/_condor_stdout", "so far")
     first = save("1-2")
     os.rename("home/deep/dump.1", "home/deep/dump.2")
     spoil("home/deep/dump.2", 2 * CHUNK_BYTES)
@@ -207,7 +208,7 @@ def test_checkpoints_send_their_changes_keep_their_dates_and_are_pruned(courier,
     until(lambda: os.listdir(cluster / "0") == ["1-3"], "the old ones to go")
     write("sandbox/state", "an input")
     write("sandbox/other", "an input")
-    assert sorted(restore(second).baseline) == [b"deep", b"state"]
+    assert sorted(restore(second).baseline) == [STDOUT, b"deep", b"state"]
     assert Path("sandbox/deep/dump.2").read_bytes() == Path("home/deep/dump.2").read_bytes()
     assert (Path("sandbox/state").read_text(), os.path.getmtime("sandbox/state")) == ("one", 1000)
     assert isinstance(restore(first), Failed)

@@ -12,6 +12,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from msgspec import msgpack
 from msgspec.structs import replace
 
+from kuntur.core.files import STDERR, STDOUT
 from kuntur.courier import orders, relay, remote_files, spool
 from kuntur.courier.intake import Intake
 from kuntur.courier.journals import Journals
@@ -155,6 +156,11 @@ class Connections:
         ask, grant = transfer.ask, transfer.grant
         salt = digest_of(ask.ticket.encode()).hex()[:32]
         call = WriteOutputs(grant.run, salt, ask.cargo, ask.size, plan.directory.startswith(self._spool))
+        if ask.cargo is Cargo.CHECKPOINT:
+            # What the job has printed so far is part of it, under the names that it has in the sandbox.
+            plan = replace(
+                plan, remaps={name: os.path.join(plan.directory, name) for name in (STDOUT, STDERR)}
+            )
         with ExitStack() as stack:
             journal = None
             if ask.cargo is Cargo.STREAMS:
