@@ -25,7 +25,7 @@ class Gates:
         self._accounts = accounts
         self._limits = limits
         self._reservations = reservations
-        self._parked: dict[Gate, dict[Group, None]] = {}
+        self._parked: dict[Gate, dict[str, dict[Group, None]]] = {}
         # Those behind the first group at a cap wait too, or small jobs would use up all that comes free.
         self._first: dict[Gate, Group] = {}
 
@@ -46,12 +46,17 @@ class Gates:
     def precedes(self, one: Group, other: Group) -> bool:
         if one.submitter == other.submitter:
             return one.place < other.place
-        return self._accounts[one.submitter].standing() < self._accounts[other.submitter].standing()
+        first, second = self._accounts[one.submitter], self._accounts[other.submitter]
+        return (
+            first.turn < second.turn if first.quota is second.quota else first.standing() < second.standing()
+        )
 
     def has_line_at(self, gate: Gate, group: Group) -> bool:
         """Whether the group has no place to win there, so that it may be parked without finding a machine."""
         if isinstance(gate, str):
             return self._limits.is_represented(gate, group)
+        if gate.in_use >= dict(self._accounts[group.submitter].caps())[gate]:
+            return True
         first = self._first.get(gate)
         return first is not None and not self.precedes(group, first)
 
@@ -72,7 +77,7 @@ class Gates:
                 self._first[gate] = group
 
     def park(self, gate: Gate, group: Group) -> None:
-        self._parked.setdefault(gate, {})[group] = None
+        self._parked.setdefault(gate, {}).setdefault(group.submitter, {})[group] = None
         group.is_parked = group.is_uniform
 
     def on_passed(self, group: Group, weights: Weights) -> None:
@@ -83,10 +88,17 @@ class Gates:
 
     def wake(self, gate: Gate) -> None:
         self._first.pop(gate, None)
-        for group in self._parked.pop(gate, ()):
-            group.is_parked = False
-            if group.waiting:
-                self._backlog.fresh[group] = None
+        if (parked := self._parked.pop(gate, None)) is None:
+            return
+        hopeless = self._limits.hopeless(gate) if isinstance(gate, str) else ()
+        for submitter, groups in parked.items():
+            if submitter in hopeless:
+                self._parked.setdefault(gate, {})[submitter] = groups
+                continue
+            for group in groups:
+                group.is_parked = False
+                if group.waiting:
+                    self._backlog.fresh[group] = None
 
     def wake_caps(self, account: Account) -> None:
         if self._parked:

@@ -81,6 +81,16 @@ class Limits:
             else ticket
         )
 
+    def hopeless(self, name: str) -> set[str]:
+        """The submitters who stand so far back in the line that nothing would be left for them."""
+        line, spare = self.lines.get(name, {}), self.size(name) - self.in_use.get(name, 0.0)
+        last = -1
+        for waiter in sorted(line.values(), key=lambda waiter: self._tickets[waiter.group]):
+            if spare < _ROUNDING:
+                break
+            last, spare = self._tickets[waiter.group], spare - waiter.weight
+        return line.keys() - {group.submitter for group, ticket in self._tickets.items() if ticket <= last}
+
     def is_represented(self, name: str, group: Group) -> bool:
         waiter = self.lines.get(name, {}).get(group.submitter)
         return waiter is not None and waiter.group.place <= group.place

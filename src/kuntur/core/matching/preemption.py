@@ -24,8 +24,8 @@ from kuntur.protocol.resources import Resources
 T = TypeVar("T")
 
 # Each second looks at this many pairs of a group and a machine, and the next goes on from there.
-GROUPS_AT_ONCE = 10
-MACHINES_AT_ONCE = 30
+GROUPS_AT_ONCE = 5
+MACHINES_AT_ONCE = 20
 GROUPS_PER_SUBMITTER = 3
 # How much better an exchange must make the shares.
 MARGIN = 1.2

@@ -99,8 +99,8 @@ class Round:
                 if not group.is_parked and (choice := self._try(group)):
                     self._reached[account.name] = group.place
                     return choice
-                if self._fresh:
-                    self._fresh.discard(group)
+                if group in self._fresh:
+                    self._fresh.remove(group)
                     if self._is_over:
                         return None
             del self._reached[account.name]
