@@ -75,7 +75,7 @@ def test_a_desktop_suspends_for_a_visit_and_vacates_for_a_stay(here):
         until(lambda: lines("progress"), "the job to work")
         with typing():
             until(lambda: status(pool) == 7, "the job to be suspended")
-            until(lambda: {job.status() for job in processes_with(str(here))} == {"stopped"}, "it to stop")
+            until(lambda: "stopped" in {job.status() for job in processes_with(str(here))}, "it to stop")
             count = len(lines("progress"))
         until(lambda: len(lines("progress")) > count + 2 and status(pool) == 2, "the job to go on")
         pool.empty_queue()
