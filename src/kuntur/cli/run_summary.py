@@ -1,6 +1,7 @@
 """The report that closes `kuntur run`: which jobs did not succeed, why, and what to do next."""
 
 import os
+import re
 import signal
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice
@@ -11,15 +12,19 @@ from kuntur.cli.stderr_tail import stderr_lines
 from kuntur.cli.terminal import count_of, duration, printable
 from kuntur.client.pool import Pool
 from kuntur.protocol.api import HistoryQuery, JobId, JobQuery, Selection
-from kuntur.protocol.jobs import Status
+from kuntur.protocol.jobs import NODE_MARK, Status
 
 # Every job is named if there are no more than this. Otherwise each cause gets a few examples.
 JOBS_NAMED_MAX = 25
 EXAMPLES_PER_CAUSE = 3
 CAUSES_MAX = 8
 
-_UNSUCCESSFUL = "JobStatus =!= 4 || ExitBySignal =?= true || ExitCode =!= (JobSuccessExitCode ?: 0)"
+_UNSUCCESSFUL = (
+    "JobStatus =!= 4 || ExitBySignal =?= true || ExitCode =!= (JobSuccessExitCode ?: 0) "
+    "|| FailedNodes isnt undefined"
+)
 _PROJECTION = "JobStatus ExitBySignal ExitSignal ExitCode HoldReasonCode HoldReason RemoveReason Iwd Err"
+_NODE_PROJECTION = "FailedNodes NodeOutcomes"
 
 
 class Cause(NamedTuple):
@@ -47,6 +52,7 @@ _KINDS: Mapping[str, _Kind] = {
         "died of signal {number}{signal}",
         "history {ids} -constraint 'ExitBySignal && ExitSignal == {number}' -af:j Err",
     ),
+    "nodes": _Kind("failed", "had nodes that failed", "why {ids}"),
     "held": _Kind(
         "held",
         "{be} held (code {number})",
@@ -83,7 +89,7 @@ class Trouble:
 
 def gather(pool: Pool, clusters: list[int]) -> list[Trouble]:
     selection = Selection([JobId(cluster) for cluster in clusters], constraint=_UNSUCCESSFUL)
-    projection = _PROJECTION.split()
+    projection = [*_PROJECTION.split(), *_NODE_PROJECTION.split()]
     while True:
         before = pool.progress(clusters).queued
         queued = list(pool.jobs(JobQuery(selection, projection)))
@@ -110,6 +116,8 @@ def classify(records: Iterable[Record]) -> list[Trouble]:
 
 def _cause(job: Record) -> Cause:
     match job.integer("JobStatus"):
+        case Status.COMPLETED if job.string("FailedNodes") not in ("", "0"):
+            return Cause("nodes")
         case Status.COMPLETED if job.is_true("ExitBySignal"):
             return Cause("signal", job.integer("ExitSignal"))
         case Status.COMPLETED:
@@ -124,7 +132,13 @@ def _cause(job: Record) -> Cause:
 def _example(job: Record, proc: int, cause: Cause) -> Example:
     reason = job.string({"held": "HoldReason", "removed": "RemoveReason"}.get(cause.kind, ""))
     stderr = os.path.join(job.string("Iwd"), job.string("Err") or os.devnull)
-    return Example(job.rows.cluster, proc, reason, stderr)
+    failed = job.string("FailedNodes").split(",")
+    if cause.kind == "nodes":
+        outcomes = re.split(r"; (?=Node [0-9]+ on )", job.string("NodeOutcomes"))
+        reason = "; ".join(
+            islice((each for each in outcomes if each.split()[1] in failed), EXAMPLES_PER_CAUSE)
+        )
+    return Example(job.rows.cluster, proc, reason, stderr.replace(NODE_MARK, failed[0] or "0"))
 
 
 def summary(troubles: list[Trouble], ids: str, total: int, seconds: float, unmatched: str) -> Iterator[str]:

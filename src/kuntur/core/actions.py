@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from kuntur.core import checkpoints, editing, runs, values
+from kuntur.core import checkpoints, editing, gangs, runs, values
 from kuntur.core.job import Job
 from kuntur.core.policy import REASON_LENGTH_MAX
 from kuntur.core.selection import Ranges
@@ -12,15 +12,21 @@ from kuntur.protocol import joblog
 from kuntur.protocol.api import Act, Acted, Action
 from kuntur.protocol.jobs import ON_A_MACHINE, Status
 from kuntur.protocol.link import Fate, Hold, HoldCode, VacateCode
-from kuntur.protocol.records import Phase
+from kuntur.protocol.records import Phase, Run
 
 
-def can_hold(job: Job) -> bool:
-    is_finishing = job.run is not None and job.run.phase is Phase.PUBLISHING
-    return job.span.status in (Status.IDLE, *ON_A_MACHINE) and not is_finishing
+def can_hold(state: State, job: Job) -> bool:
+    if job.span.status not in (Status.IDLE, *ON_A_MACHINE):
+        return False
+    if job.cluster.is_gang:
+        return gangs.can_hold(state, job.cluster.id)
+    return job.run is None or job.run.phase is not Phase.PUBLISHING
 
 
 def hold(state: State, job: Job, why: Hold) -> None:
+    if job.cluster.is_gang:
+        gangs.hold(state, job.cluster.id, why)
+        return
     if job.run and job.run.may_be_alive:
         runs.stop(state, job.run, why.reason, why.code, fate=Fate.HELD)
     elif job.run:
@@ -29,6 +35,9 @@ def hold(state: State, job: Job, why: Hold) -> None:
 
 
 def release(state: State, job: Job, reason: str) -> None:
+    if job.cluster.is_gang:
+        gangs.release(state, job.cluster.id, reason)
+        return
     run = job.run
     job.span.release_reason = reason
     runs.log_after_eviction(state, job, joblog.JobReleased(reason))
@@ -40,14 +49,16 @@ def release(state: State, job: Job, reason: str) -> None:
 
 
 def remove(state: State, job: Job, reason: str) -> None:
-    run = job.run
+    run, gently = job.run, values.boolean(job, "wantgracefulremoval", True)
+    if job.cluster.is_gang:
+        gangs.remove(state, job.cluster.id, reason, gently=gently)
+        return
     if job.span.status is Status.COMPLETED:
         state.queue.retire(job.span)  # It was only waiting to be looked at or collected.
         return
     state.queue.set_status(job.span, Status.REMOVED, state.now.wall)
     job.span.remove_reason = reason
     if run and run.may_be_alive:
-        gently = values.boolean(job, "wantgracefulremoval", True)
         runs.stop(state, run, reason, VacateCode.REMOVED, gently=gently, fate=Fate.REMOVED)
     elif run and run.phase is not Phase.PUBLISHING:
         runs.drop(state, run)
@@ -57,14 +68,28 @@ def remove(state: State, job: Job, reason: str) -> None:
 
 
 def vacate(state: State, job: Job, why: Hold, *, gently: bool = True) -> None:
-    assert job.run is not None
-    runs.stop(state, job.run, why.reason, why.code, gently=gently)
+    if job.cluster.is_gang:
+        gangs.stop(state, job.cluster.id, why, gently=gently)
+    elif job.run:
+        runs.stop(state, job.run, why.reason, why.code, gently=gently)
+
+
+def leave_behind(state: State, job: Job) -> None:
+    if job.cluster.is_gang:
+        gangs.leave_behind(state, job.cluster.id)
+    elif job.run:
+        runs.leave_behind(state, job, job.run)
+
+
+def live_runs(state: State, job: Job) -> list[Run]:
+    everyone = gangs.members_of(state, job.cluster.id) if job.cluster.is_gang else [job.run]
+    return [run for run in everyone if run and run.may_be_alive]
 
 
 def _force_remove(state: State, job: Job, request: Act, reason: str) -> None:
-    assert job.run is not None
-    runs.stop(state, job.run, reason, VacateCode.REMOVED, gently=False, fate=Fate.REMOVED)
-    runs.leave_behind(state, job, job.run)
+    for run in live_runs(state, job):
+        runs.stop(state, run, reason, VacateCode.REMOVED, gently=False, fate=Fate.REMOVED)
+    leave_behind(state, job)
 
 
 def _vacate(state: State, job: Job, request: Act, reason: str) -> None:
@@ -72,34 +97,41 @@ def _vacate(state: State, job: Job, request: Act, reason: str) -> None:
 
 
 def _suspend_or_continue(state: State, job: Job, request: Act, reason: str) -> None:
-    assert job.run is not None
-    job.run.suspension_ordered = request.action == "suspend"
-    state.save(job.run)
-    runs.order_suspension(state, job.run)
+    for run in live_runs(state, job):
+        run.suspension_ordered = request.action == "suspend"
+        state.save(run)
+        runs.order_suspension(state, run)
 
 
 def _checkpoint(state: State, job: Job, request: Act, reason: str) -> None:
-    assert job.run is not None
-    checkpoints.request(state, job.run)
+    for run in live_runs(state, job):
+        checkpoints.request(state, run)
 
 
-def _is_alive(job: Job) -> bool:
-    return job.span.status in ON_A_MACHINE and job.run is not None and job.run.may_be_alive
+def _is_alive(state: State, job: Job) -> bool:
+    return job.span.status in ON_A_MACHINE and bool(live_runs(state, job))
 
 
-def _is_suspended(job: Job) -> bool:
-    return _is_alive(job) and job.run is not None and job.run.suspension_ordered
+def _is_suspended(state: State, job: Job) -> bool:
+    return _is_alive(state, job) and any(run.suspension_ordered for run in live_runs(state, job))
 
 
-def _has(*statuses: Status) -> Callable[[Job], bool]:
-    return lambda job: job.span.status in statuses
+def _can_checkpoint(state: State, job: Job) -> bool:
+    return _is_alive(state, job) and all(checkpoints.can_be_taken(job, run) for run in live_runs(state, job))
+
+
+_Test = Callable[[State, Job], bool]
+
+
+def _has(*statuses: Status) -> _Test:
+    return lambda state, job: job.span.status in statuses
 
 
 class _Action(NamedTuple):
     command: str
-    applies_to: Callable[[Job], bool]
+    applies_to: _Test
     apply: Callable[[State, Job, Act, str], None]
-    is_done: Callable[[Job], bool] = _has()
+    is_done: _Test = _has()
 
 
 _ACTIONS: dict[Action, _Action] = {
@@ -114,7 +146,7 @@ _ACTIONS: dict[Action, _Action] = {
     ),
     "remove": _Action(
         "condor_rm",
-        lambda job: True,
+        _has(*Status),
         lambda state, job, _, why: remove(state, job, why),
         _has(Status.REMOVED),
     ),
@@ -126,12 +158,10 @@ _ACTIONS: dict[Action, _Action] = {
         "condor_continue",
         _is_suspended,
         _suspend_or_continue,
-        lambda job: _is_alive(job) and not _is_suspended(job),
+        lambda state, job: _is_alive(state, job) and not _is_suspended(state, job),
     ),
-    "checkpoint": _Action("kuntur checkpoint", checkpoints.can_be_taken, _checkpoint),
-    "edit": _Action(
-        "condor_qedit", lambda job: True, lambda state, job, act, _: editing.edit(state, job, act)
-    ),
+    "checkpoint": _Action("kuntur checkpoint", _can_checkpoint, _checkpoint),
+    "edit": _Action("condor_qedit", _has(*Status), lambda state, job, act, _: editing.edit(state, job, act)),
 }
 # The others concern only the jobs that are in sight.
 _REACH_LATENT_JOBS = ("remove", "edit")
@@ -146,9 +176,9 @@ def act(state: State, caller: Caller, request: Act, job: Job, ranges: Ranges, ta
     if job.cluster.owner != caller.user and not caller.is_admin:
         if request.selection.ids or request.selection.owners:
             tally.denied += count
-    elif action.is_done(job):
+    elif action.is_done(state, job):
         tally.already_done += count
-    elif not action.applies_to(job):
+    elif not action.applies_to(state, job):
         tally.wrong_status += count
     else:
         reason = f"{(request.reason or f'via {action.command}')[:REASON_LENGTH_MAX]} (by user {caller.user})"

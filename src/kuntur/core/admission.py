@@ -3,10 +3,13 @@
 from collections.abc import Iterator
 from itertools import chain, groupby
 
+from msgspec.structs import replace
+
 from kuntur.classad.engine import ExpressionError, TextScope, is_attribute_name, parse, quote
 from kuntur.core import mail, materialization, values
 from kuntur.core.job import PLAIN_LITERAL, Job
 from kuntur.core.mail import MailRules
+from kuntur.core.matching.gangs import NODES_MAX, node_count
 from kuntur.core.state import Caller, State
 from kuntur.core.support import check_support
 from kuntur.errors import KunturError
@@ -15,7 +18,9 @@ from kuntur.protocol.api import Reserve, Submit
 from kuntur.protocol.jobs import (
     ABSENT,
     JOBS_PER_SUBMISSION_MAX,
+    PARALLEL_UNIVERSE,
     PROC_MARK,
+    SPOOLED,
     STEP_MARK,
     ClusterSpec,
     Column,
@@ -55,6 +60,7 @@ def check(request: Submit) -> Iterator[None]:
         raise KunturError("The submission has the same cluster twice.")
     for spec in request.clusters:
         _check_shape(spec)
+        _check_gang(spec)
     if sum(spec.count for spec in request.clusters) > JOBS_PER_SUBMISSION_MAX:
         raise KunturError(f"A submission may have {JOBS_PER_SUBMISSION_MAX:,} jobs at most. Split it.")
     for name, texts in _attributes(request):
@@ -122,7 +128,9 @@ def submit(state: State, caller: Caller, request: Submit) -> None:
         spec.ad["FileSystemDomain"] = quote(state.settings.file_system_domain)
         spec.ad["UidDomain"] = quote(state.settings.uid_domain)
         spans = [span for block in spec.blocks for span in _first_spans(spec, block, wall)]
-        if _is_throttled(spec):
+        if _is_gang(spec):
+            spans = [replace(spans[0], start=proc, stop=proc + 1) for proc in range(spec.count)]
+        elif _is_throttled(spec):
             for span in spans:
                 span.latent = True
         state.queue.add(ClusterRecord(spec, caller.user, wall), spans)
@@ -130,6 +138,27 @@ def submit(state: State, caller: Caller, request: Submit) -> None:
             state.log(state.queue.job(span), submitted)
             if span.status is Status.IDLE and not span.latent:
                 state.matchmaker.enqueue(span)
+
+
+def _is_gang(spec: ClusterSpec) -> bool:
+    return any(name.lower() == "jobuniverse" and text == PARALLEL_UNIVERSE for name, text in spec.ad.items())
+
+
+def _check_gang(spec: ClusterSpec) -> None:
+    own = (name.lower() for block in spec.blocks for name in (*block.ad, *block.columns))
+    if "jobuniverse" in own:
+        raise KunturError(
+            f"The jobs of cluster {spec.cluster} must have one universe. Submit each kind apart."
+        )
+    if not _is_gang(spec):
+        return
+    if SPOOLED in spec.ad:
+        raise KunturError("A parallel job cannot be spooled. Submit it on the scheduler's machine.")
+    if spec.count > NODES_MAX or sum(node_count(TextScope(ad)) for ad in spec.ads()) > NODES_MAX:
+        raise KunturError(
+            f"A parallel job may have {NODES_MAX:,} nodes at most, over all its queue statements. "
+            "Ask for fewer, with more request_cpus each."
+        )
 
 
 def _is_throttled(spec: ClusterSpec) -> bool:

@@ -3,10 +3,11 @@
 from collections.abc import Iterable
 from itertools import islice
 
-from kuntur.core import mismatch
+from kuntur.core import gang_analysis, mismatch
 from kuntur.core.job import Job
 from kuntur.core.machine import Machine, Offer
 from kuntur.core.matching.accounts import Account
+from kuntur.core.matching.gangs import Party
 from kuntur.core.matching.gates import Gate
 from kuntur.core.matching.groups import HEAD_LINE, Group, Signature, Weights
 from kuntur.core.matching.market import Market
@@ -55,6 +56,9 @@ def unmatched(state: State, clusters: list[int]) -> tuple[int, str]:
 
     total, reason = 0, ""
     for cluster in dict.fromkeys(clusters):
+        if (party := _party(state, cluster)) and (lasting := _lasting_for_gang(state, party)):
+            total += len(party.spans)
+            reason = reason or f"job {cluster}.0 {lasting.sentence}"
         for group, idle in matchmaker.market.backlog.idle_in(cluster):
             barred = None
             if suits_none(group) or (barred := _barred(matchmaker.market, group, wall)):
@@ -64,6 +68,28 @@ def unmatched(state: State, clusters: list[int]) -> tuple[int, str]:
                         found = barred or mismatch.unsuited(group, f"{cluster}.{proc}", offers, wall)
                         reason = f"job {cluster}.{proc} {found.sentence}"
     return total, reason
+
+
+def _party(state: State, cluster: int) -> Party | None:
+    gangs = state.matchmaker.gangs
+    is_new = cluster in state.matchmaker.market.backlog.new_gangs and cluster in state.queue.clusters
+    party = Party(state.matchmaker.market, cluster) if is_new else gangs.parties.get(cluster)
+    return party if party and party.is_waiting else None
+
+
+def _lasting_for_gang(state: State, party: Party) -> Obstacle | None:
+    machines, wall = _connected(state), state.now.wall
+    offers, procs = _emptied(machines), {group: proc for proc, (group, _) in enumerate(party.kinds)}
+    for group, proc in procs.items():
+        if not any(group.could_fit(offer, wall) for offer in offers):
+            return mismatch.unsuited(group, f"{party.cluster}.{proc}", offers, wall)
+    return gang_analysis.too_large(state, party, machines)
+
+
+def _for_gang(state: State, cluster: int) -> Obstacle | None:
+    if (party := _party(state, cluster)) is None:
+        return None
+    return _lasting_for_gang(state, party) or gang_analysis.waiting(state, party, _connected(state))
 
 
 def analyse(state: State, job: Job, ranges: Ranges, most: int) -> list[Analysis]:
@@ -89,7 +115,7 @@ def _analysis(state: State, job: Job, group: Group, first: int, count: int) -> A
     ]
     suitable = [offer.machine for offer in offers if group.could_fit(offer, wall)]
     able = sum(machine.is_in_service for machine in suitable)
-    found = _lasting(state, group, f"{job.cluster.id}.{first}", suitable)
+    found = _for_gang(state, job.cluster.id) or _lasting(state, group, f"{job.cluster.id}.{first}", suitable)
     if found is None and status is Status.IDLE:
         found = _passing(state, group, (job.cluster.id, first), suitable)
     texts = {job.spelling(key): text for key, text in group.signature if text}
@@ -100,6 +126,8 @@ def _analysis(state: State, job: Job, group: Group, first: int, count: int) -> A
 
 def obstacle(state: State, job: Job) -> Obstacle:
     """What keeps the idle job `job.proc` from starting."""
+    if found := _for_gang(state, job.cluster.id):
+        return found
     backlog, proc, wall = state.matchmaker.market.backlog, job.proc, state.now.wall
     (signature,) = backlog.partition(job, range(proc, proc + 1))
     group = backlog.group_of(signature, job)

@@ -9,7 +9,7 @@ from kuntur.protocol import joblog
 from kuntur.protocol.courier import FilePlan, Grant, Input, PruneCheckpoints, Redeem, Saved
 from kuntur.protocol.jobs import Status
 from kuntur.protocol.link import Hold, Kept, TakeCheckpoint
-from kuntur.protocol.records import Checkpoint, Phase, Run
+from kuntur.protocol.records import Checkpoint, Phase, Run, Span
 
 GENERATIONS = 2
 # A resumed run that fails sooner than this may have been given a checkpoint that its program cannot read.
@@ -17,16 +17,46 @@ SUSPECT_SECONDS = 60.0
 ANY_NUMBER = 1 << 62
 
 
+def of(span: Span, node: int | None) -> list[Checkpoint]:
+    return [kept for kept in span.checkpoints if kept.node == node]
+
+
+def _keep(
+    state: State, span: Span, node: int | None, kept: list[Checkpoint], newest: tuple[int, int]
+) -> None:
+    others = (each for each in span.checkpoints if each.node != node)
+    span.checkpoints = tuple(sorted((*kept, *others), key=lambda each: -each.time))
+    state.queue.touch(span)
+    folder = spool.checkpoints_folder(state.settings.spool, span.cluster, span.start, node)
+    owner = state.queue.clusters[span.cluster].owner
+    state.effects.append(PruneCheckpoints(owner, folder, [(each.run, each.number) for each in kept], newest))
+
+
+def align(state: State, spans: list[Span]) -> None:
+    """Nodes that exit to checkpoint do so in step, and must all resume from the same step."""
+    if not values.boolean(state.queue.job(spans[0]), "wantftoncheckpoint", False):
+        return
+    lines = [
+        (span, node, of(span, node))
+        for span in spans
+        for node in dict.fromkeys(each.node for each in span.checkpoints)
+    ]
+    common = min((kept[0].serial for _, _, kept in lines), default=0)
+    for span, node, kept in lines:
+        if kept[0].serial > common == kept[-1].serial:
+            _keep(state, span, node, kept[1:], (state.counters.run, ANY_NUMBER))
+
+
 def _folder(state: State, run: Run, made_by: int, number: int) -> bytes:
     return b"%s/%d-%d" % (
-        spool.checkpoints_folder(state.settings.spool, run.cluster, run.proc),
+        spool.checkpoints_folder(state.settings.spool, run.cluster, run.proc, run.node),
         made_by,
         number,
     )
 
 
 def grant(state: State, request: Redeem, job: Job, run: Run) -> Grant | None:
-    newest = next((_folder(state, run, kept.run, kept.number) for kept in job.span.checkpoints), b"")
+    newest = next((_folder(state, run, kept.run, kept.number) for kept in of(job.span, run.node)), b"")
     if not request.output:
         plan = FilePlan(newest, [Input(newest, b"")], [], {}, keep_paths=False)
         return (
@@ -53,35 +83,27 @@ def on_saved(state: State, report: Saved) -> None:
     if run is None or (job := state.queue.job_of(run)) is None or not _may_save(job, run):
         return
     if report.number > run.saved:
-        span = job.span
-        newest = Checkpoint(run.id, report.number, int(state.now.wall), report.size)
-        span.checkpoints = (newest, *span.checkpoints)[:GENERATIONS]
+        span, earlier = job.span, of(job.span, run.node)
+        serial = (earlier[0].serial if earlier else 0) + report.number - run.saved
+        newest = Checkpoint(run.id, report.number, int(state.now.wall), report.size, run.node, serial)
+        _keep(state, span, run.node, [newest, *earlier][:GENERATIONS], (run.id, report.number))
         span.checkpoints_taken += 1
-        state.queue.touch(span)
         run.saved, run.checkpoint_wanted = report.number, False
         state.save(run)
-        _prune(state, job, (run.id, report.number))
     state.order(state.machines[run.host.life].link, Kept(run.id, run.saved))
-
-
-def _prune(state: State, job: Job, newest: tuple[int, int]) -> None:
-    span = job.span
-    folder = spool.checkpoints_folder(state.settings.spool, span.cluster, span.start)
-    keep = [(kept.run, kept.number) for kept in span.checkpoints]
-    state.effects.append(PruneCheckpoints(job.cluster.owner, folder, keep, newest))
 
 
 def prune_departed(state: State) -> None:
     while state.queue.departed:
         owner, span = state.queue.departed.pop()
-        folder = spool.checkpoints_folder(state.settings.spool, span.cluster, span.start)
-        state.effects.append(PruneCheckpoints(owner, folder, [], (state.counters.run, ANY_NUMBER)))
+        for node in dict.fromkeys(kept.node for kept in span.checkpoints):
+            folder = spool.checkpoints_folder(state.settings.spool, span.cluster, span.start, node)
+            state.effects.append(PruneCheckpoints(owner, folder, [], (state.counters.run, ANY_NUMBER)))
 
 
-def can_be_taken(job: Job) -> bool:
+def can_be_taken(job: Job, run: Run) -> bool:
     """A job that exits to checkpoint has said that its files are whole only then."""
-    run = job.run
-    if run is None or not run.transfers or not run.may_be_alive or run.stop_reason is not None:
+    if not run.transfers or not run.may_be_alive or run.stop_reason is not None:
         return False
     return not values.boolean(job, "wantftoncheckpoint", False)
 
@@ -101,7 +123,7 @@ def note_warning(state: State, job: Job, run: Run, warning: str) -> None:
 
 def is_suspect(job: Job, run: Run) -> bool:
     """Whether a run that has failed should be tried again from the generation before."""
-    if not run.resumed or run.saved or len(job.span.checkpoints) < GENERATIONS:
+    if not run.resumed or run.saved or len(of(job.span, run.node)) < GENERATIONS:
         return False
     return (run.ended or 0) - (run.executed or run.began) < SUSPECT_SECONDS
 
@@ -112,6 +134,4 @@ def is_damaged(problem: Hold) -> bool:
 
 
 def drop_newest(state: State, job: Job, run: Run) -> None:
-    job.span.checkpoints = job.span.checkpoints[1:]
-    state.queue.touch(job.span)
-    _prune(state, job, (run.id, ANY_NUMBER))
+    _keep(state, job.span, run.node, of(job.span, run.node)[1:], (run.id, ANY_NUMBER))

@@ -4,7 +4,7 @@ A worker knows its jobs' tickets, so nothing here may widen what a run can touch
 """
 
 from kuntur.classad.engine import to_old
-from kuntur.core import editing, files, runs, spool, spool_access, traffic, values
+from kuntur.core import editing, files, nodes, runs, spool, spool_access, traffic, values
 from kuntur.core.job import Job
 from kuntur.core.state import State
 from kuntur.errors import KunturError
@@ -31,6 +31,8 @@ def caller(state: State, ticket: str) -> Job | None:
 
 def answer(state: State, job: Job, request: Chirp, random: bytes) -> str:
     assert job.run is not None
+    # A gang's nodes talk to one another through its first proc's ad.
+    whole = job if job.node is None else state.queue.job(nodes.leader(state, job.cluster.id))
     has_proxy = values.boolean(job, "wantioproxy", False)
     may_update = has_proxy or values.boolean(job, "wantremoteupdates", False)
     is_free = request.verb in ("get", "set") and request.name.startswith(FREE_PREFIX)
@@ -40,9 +42,11 @@ def answer(state: State, job: Job, request: Chirp, random: bytes) -> str:
             f"{FREE_PREFIX}... attributes."
         )
     if request.verb == "get":
-        return to_old(job.text(request.name.lower()))
+        key = request.name.lower()
+        is_shared = key in map(str.lower, whole.span.edits) or not job.text(key)
+        return to_old((whole if is_shared else job).text(key))
     if request.verb == "set":
-        _set(state, job, request)
+        _set(state, whole, request)
     elif request.verb == "log":
         _remark(state, job, job.run, request.text)
     else:
@@ -71,4 +75,11 @@ def _file_access(state: State, job: Job) -> Grant:
     folder = spool.folder(state.settings.spool, job.cluster.id) if job.is_spooled else b""
     own = files.working_directory(job)
     directory = b"%s/in/%s" % (folder, spool.input_name(own)) if folder else own
-    return Grant(0, owner=job.cluster.owner, plan=FilePlan(directory, [], [], {}, keep_paths=False))
+    if job.node is None:
+        return Grant(0, owner=job.cluster.owner, plan=FilePlan(directory, [], [], {}, keep_paths=False))
+    plan = FilePlan(
+        directory, [], [], {b"shared": nodes.shared_folder(state, job.cluster.id)}, keep_paths=False
+    )
+    return Grant(
+        0, owner=job.cluster.owner, plan=plan, spool=spool.folder(state.settings.spool, job.cluster.id)
+    )

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from kuntur.core import checkpoints, endings, runs, spool, spool_access, wording
+from kuntur.core import checkpoints, endings, node_endings, nodes, runs, spool, spool_access, wording
 from kuntur.core.job import Job
 from kuntur.core.state import State
 from kuntur.errors import KunturError
@@ -32,7 +32,7 @@ def _grant(state: State, request: Redeem) -> Grant | None:
         return checkpoints.grant(state, request, job, run)
     if run.phase not in _PHASES.get((request.cargo, request.output), ()):
         return None
-    if not request.output and not run.input_began:
+    if not request.output and not run.input_began and run.node is None:
         run.input_began = True
         state.save(run)
         state.log(job, joblog.FileTransfer(output=False, finished=False, address=run.host.address))
@@ -71,8 +71,12 @@ def on_published(state: State, receipt: Published) -> None:
         _fail(state, job, run, receipt.failure)
     else:
         job.span.bytes_sent += manifest.size
-        run.usage = job.span.usage = replace(run.usage, disk_kib=max(run.usage.disk_kib, manifest.disk_kib))
-        if manifest.missing:
+        run.usage = replace(run.usage, disk_kib=max(run.usage.disk_kib, manifest.disk_kib))
+        job.span.usage = nodes.peaks(job.span.usage, run.usage)
+        state.queue.touch(job.span)
+        if run.node is not None:
+            node_endings.on_delivered(state, job, run, manifest.missing)
+        elif manifest.missing:
             # The exit comes first, since a crash is the usual reason for a missing file.
             reason = f"The job {wording.outcome(run.exit)} {manifest.missing.reason}"
             endings.hold_after(state, job, run, replace(manifest.missing, reason=reason))
@@ -88,12 +92,16 @@ def on_delivery_failed(state: State, run: Run, report: DeliveryFailed) -> None:
 
 def _fail(state: State, job: Job, run: Run, problem: Hold) -> None:
     assert run.exit is not None
+    who = "The job" if run.node is None else f"Node {run.node}"
     reason = (
-        f"The job {wording.outcome(run.exit)}, but its results could not be delivered: {problem.reason}. "
+        f"{who} {wording.outcome(run.exit)}, but its results could not be delivered: {problem.reason}. "
         f"They wait on {run.host.name} for {PARKED_SECONDS // 3600} hours: mend this and release the job"
     )
-    runs.park(state, run)
-    runs.hold(state, job, replace(problem, reason=reason))
+    if run.node is None:
+        runs.park(state, run)
+        runs.hold(state, job, replace(problem, reason=reason))
+    else:
+        node_endings.on_undeliverable(state, run, replace(problem, reason=reason))
 
 
 def forget_finished_runs(state: State) -> None:
@@ -106,4 +114,4 @@ def forget_finished_runs(state: State) -> None:
 def drop_stale_results(state: State) -> None:
     horizon = state.now.wall - PARKED_SECONDS
     for run in [run for run in state.runs.values() if run.parked is not None and run.parked < horizon]:
-        runs.drop(state, run)
+        runs.lose(state, run, "Its results had waited too long to be delivered")

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from kuntur.core import checkpoints, policy, runs, stalls, wording
+from kuntur.core import checkpoints, node_endings, policy, reports, runs, stalls, wording
 from kuntur.core.health import QUICK_SECONDS
 from kuntur.core.job import Job
 from kuntur.core.policy import Deed
@@ -31,7 +31,9 @@ def on_ended(state: State, run: Run, report: Ended) -> None:
         runs.note_execution(state, job, run, report.execution)
     runs.settle(state, job, run, max(run.executed or run.began, state.now.wall - report.age))
     stopped = Hold(run.stop_reason or "", run.stop_code)
-    if job is None or job.span.status is not Status.RUNNING:
+    if job and run.node is not None:
+        _on_node_ended(state, job, run, report)
+    elif job is None or job.span.status is not Status.RUNNING:
         runs.evict(state, job, run, stopped)
     elif report.cause is Cause.EXITED and report.exit:
         _on_exit(state, job, run, report.exit)
@@ -41,6 +43,22 @@ def on_ended(state: State, run: Run, report: Ended) -> None:
         runs.evict(state, job, run, Hold(stalls.reason(stuck), VacateCode.NOT_STARTED))
     else:
         runs.evict(state, job, run, _EVICTIONS.get(report.cause, stopped))
+
+
+def _on_node_ended(state: State, job: Job, run: Run, report: Ended) -> None:
+    if report.cause is Cause.EXITED and report.exit:
+        node_endings.on_exit(state, job, run, report.exit)
+    elif report.cause is Cause.MACHINE_FAULT and report.hold:
+        state.health.on_fault(state.machines[run.host.life], report.hold.reason[:500], state.now)
+        node_endings.on_lost(state, job, run, Hold(report.hold.reason, VacateCode.NOT_STARTED))
+    elif report.hold and report.cause in _PROBLEMS:
+        node_endings.on_problem(state, job, run, report.cause, report.hold)
+    elif report.cause is Cause.STALLED and (stuck := job.stuck()):
+        node_endings.on_lost(state, job, run, Hold(stalls.reason(stuck), VacateCode.NOT_STARTED))
+    elif report.cause in _EVICTIONS:
+        node_endings.on_lost(state, job, run, _EVICTIONS[report.cause])
+    else:
+        node_endings.on_stopped(state, job, run, report)
 
 
 def _on_exit(state: State, job: Job, run: Run, exit: joblog.Exit) -> None:
@@ -86,7 +104,7 @@ def _machine_at_fault(state: State, job: Job, run: Run, problem: Hold) -> None:
 def _over_limit(state: State, job: Job, run: Run, problem: Hold) -> None:
     problem = _from_worker(state, job, run, problem)
     runs.end_early(state, job, run, problem)
-    if edits := policy.grown_requests(job, state.now.wall):
+    if edits := policy.grown_requests(job, state.now.wall, problem):
         state.queue.edit(job.span, edits)
         runs.requeue(state, job.span)
     else:
@@ -97,7 +115,7 @@ def _bad_checkpoint(state: State, job: Job, run: Run, problem: Hold) -> None:
     reason = f"The job's checkpoint could not be restored: {problem.reason}"
     if checkpoints.is_damaged(problem):
         checkpoints.drop_newest(state, job, run)
-        if job.span.checkpoints:
+        if checkpoints.of(job.span, None):
             runs.evict(state, job, run, Hold(f"{reason}. It tries the one before", VacateCode.NOT_STARTED))
             return
         reason += ". It has no other: release it to start over"
@@ -122,7 +140,7 @@ def complete(state: State, job: Job, run: Run) -> None:
     if verdict is None:
         span.committed_seconds += span.last_wall_seconds or 0.0
         state.queue.set_status(span, Status.COMPLETED, wall)
-        report, sent, received = runs.report_of(job, run), span.bytes_sent, span.bytes_received
+        report, sent, received = reports.of_run(job, run), span.bytes_sent, span.bytes_received
         state.log(job, joblog.JobTerminated(run.exit, report, span.total_cpu, sent, received, int(run.ended)))
         runs.drop(state, run)
         if not job.is_spooled and not policy.stays_in_queue(job, wall):

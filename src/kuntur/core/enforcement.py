@@ -102,7 +102,7 @@ def _take_turn(state: State, cluster: int, start: int, stop: int, status: Status
 
 def _carry_out(state: State, span: Span, verdict: Verdict) -> None:
     job = state.queue.job(span)
-    if verdict.deed is Deed.HOLD and actions.can_hold(job):
+    if verdict.deed is Deed.HOLD and actions.can_hold(state, job):
         actions.hold(state, job, verdict.why)
     elif verdict.deed is Deed.RELEASE:
         actions.release(state, job, verdict.why.reason)

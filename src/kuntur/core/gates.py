@@ -5,10 +5,10 @@ Nothing of this is stored: after a restart they are in line again, and are stopp
 
 from typing import NamedTuple
 
-from kuntur.core import cron, runs, traffic, values
+from kuntur.core import cron, gangs, nodes, runs, traffic, values
 from kuntur.core.job import Job
 from kuntur.core.machine import Machine
-from kuntur.core.matching import Match
+from kuntur.core.matching import GangMatch, Match
 from kuntur.core.state import Jobs, State, Timer
 from kuntur.core.traffic import Stuck
 from kuntur.errors import KunturError
@@ -84,6 +84,18 @@ def start_or_delay(state: State, match: Match) -> None:
             )
             if isinstance(found, Deferral | Stuck):
                 _delay(state, queue.isolate(rest.cluster, rest.start, stop), found)
+
+
+def start_or_delay_gang(state: State, match: GangMatch) -> None:
+    leader = nodes.leader(state, match.cluster)
+    found = (_obstacle(state, state.queue.job(span), machine) for span, machine in match.places)
+    if (obstacle := next(filter(None, found), None)) is None:
+        deferred = deferral(state, state.queue.job(leader))
+        gangs.begin(state, match, deferred.start if isinstance(deferred, Deferral) else 0)
+    elif isinstance(obstacle, Hold):
+        gangs.hold(state, match.cluster, obstacle)
+    else:
+        _delay(state, leader, obstacle)
 
 
 def _is_in_line(state: State, span: Span) -> bool:

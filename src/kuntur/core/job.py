@@ -9,12 +9,21 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from kuntur.classad.engine import Expr, ExpressionError, parse, references, value_text
-from kuntur.core import files, traffic
+from kuntur.core import files, traffic, values
 from kuntur.core.traffic import Stuck, Traffic
 from kuntur.protocol.courier import Moving
-from kuntur.protocol.jobs import ABSENT, ON_A_MACHINE, SPOOLED, Ad, Column, JobBlock, Status
+from kuntur.protocol.jobs import (
+    ABSENT,
+    ON_A_MACHINE,
+    PARALLEL_UNIVERSE,
+    SPOOLED,
+    Ad,
+    Column,
+    JobBlock,
+    Status,
+)
 from kuntur.protocol.link import HoldCode
-from kuntur.protocol.records import ClusterRecord, Phase, Run, Span
+from kuntur.protocol.records import ClusterRecord, Gang, Phase, Run, Span
 
 T = TypeVar("T")
 Scalar = bool | int | float | str
@@ -48,7 +57,19 @@ class Cluster:
     `keys` are all the attributes that any of its jobs has been given, which lets most skip most features.
     """
 
-    __slots__ = ("_firsts", "_layers", "id", "keys", "layer", "owner", "pool", "spec", "submitted", "traffic")
+    __slots__ = (
+        "_firsts",
+        "_layers",
+        "id",
+        "is_gang",
+        "keys",
+        "layer",
+        "owner",
+        "pool",
+        "spec",
+        "submitted",
+        "traffic",
+    )
 
     def __init__(self, record: ClusterRecord, pool: str, traffic: Traffic | None = None) -> None:
         self.traffic = traffic or Traffic()
@@ -60,6 +81,7 @@ class Cluster:
         self.layer = _layer(record.spec.ad)
         self._firsts = [block.first for block in record.spec.blocks]
         self._layers = [_layer(block.ad, block.columns) for block in record.spec.blocks]
+        self.is_gang = self.layer.get("jobuniverse", ("", ""))[1] == PARALLEL_UNIVERSE
         self.keys = set(self.layer).union(*self._layers)
 
     def block_of(self, proc: int) -> tuple[JobBlock, Layer]:
@@ -71,12 +93,13 @@ class Job:
     """The ad of job `proc`, as a ClassAd scope. Move `proc` to look at the span's other jobs.
 
     `varied` is set when a look-up reads something that can differ within the span. As long as it is
-    clear, what was computed for one job holds for all of them.
+    clear, what was computed for one job holds for all of them. With `node` it is the ad that one node of a
+    parallel job sees. Without, `run` stands for all of that job's runs.
     """
 
-    __slots__ = ("_layer", "block", "cluster", "proc", "run", "span", "varied")
+    __slots__ = ("_layer", "block", "cluster", "node", "proc", "run", "span", "varied")
 
-    def __init__(self, cluster: Cluster, span: Span, run: Run | None = None) -> None:
+    def __init__(self, cluster: Cluster, span: Span, run: Run | None = None, node: int | None = None) -> None:
         self.cluster = cluster
         self.span = span
         self.run = run
@@ -85,7 +108,8 @@ class Job:
         self.varied = False
         if span.edits:
             self._layer = self._layer | _layer(span.edits)
-        if run and run.claim.attributes:
+        self.node = node
+        if run and run.claim.attributes and run.node == node:
             self._layer = self._layer | _layer(run.claim.attributes)
 
     @property
@@ -223,6 +247,15 @@ def _moving(job: Job) -> Moving | None:
     return job.cluster.traffic.moving.get(job.run.id) if job.run else None
 
 
+def node_outcomes(gang: Gang) -> list[str]:
+    ends = sorted(gang.ends, key=lambda end: end.node)
+    return [f"Node {end.node} on {gang.slots[end.node].partition('@')[2]} {end.outcome}" for end in ends]
+
+
+def _node_outcomes(job: Job) -> str | None:
+    return "; ".join(node_outcomes(job.span.gang)) or None if job.span.gang else None
+
+
 def _holds_by_reason(job: Job) -> Expr | None:
     if not (codes := job.span.hold_codes):
         return None
@@ -248,6 +281,7 @@ _HOLD_NAMES = {
 
 # The attributes that the scheduler keeps. None means absent.
 _ATTRIBUTES: dict[str, Callable[[Job], Expr | Scalar | None]] = {
+    "AllRemoteHosts": lambda j: ",".join(j.span.gang.slots) if j.span.gang else None,
     "BytesRecvd": lambda j: float(j.span.bytes_received) if j.span.runs else None,
     "BytesSent": lambda j: float(j.span.bytes_sent) if j.span.runs else None,
     "CheckpointBytes": lambda j: j.span.checkpoints[0].size if j.span.checkpoints else None,
@@ -260,7 +294,9 @@ _ATTRIBUTES: dict[str, Callable[[Job], Expr | Scalar | None]] = {
     "CumulativeRemoteUserCpu": lambda j: j.span.total_cpu.user,
     "CumulativeSlotTime": lambda j: j.span.slot_seconds,
     "CumulativeSuspensionTime": lambda j: int(j.span.suspended_seconds),
-    "CurrentHosts": lambda j: 1 if _live_run(j) else 0,
+    "CurrentHosts": lambda j: (
+        (values.whole(j, "minhosts") or 1 if j.cluster.is_gang else 1) if _live_run(j) else 0
+    ),
     "DiskProvisioned": lambda j: j.span.allocation.disk if j.span.allocation else None,
     "DiskUsage": lambda j: j.span.usage.disk_kib or None if j.span.usage else None,
     "EnteredCurrentStatus": lambda j: j.span.entered,
@@ -268,6 +304,9 @@ _ATTRIBUTES: dict[str, Callable[[Job], Expr | Scalar | None]] = {
     "ExitCode": lambda j: j.span.exit.code if j.span.exit and not j.span.exit.by_signal else None,
     "ExitSignal": lambda j: j.span.exit.code if j.span.exit and j.span.exit.by_signal else None,
     "ExitStatus": lambda j: 0,
+    "FailedNodes": lambda j: (
+        ",".join(str(end.node) for end in j.span.gang.failures) or None if j.span.gang else None
+    ),
     "GlobalJobId": lambda j: f"{j.cluster.pool}#{j.cluster.id}.{_proc(j)}#{j.cluster.submitted}",
     "HoldReason": lambda j: j.span.hold.reason if j.span.hold else None,
     "HoldReasonCode": lambda j: j.span.hold.code if j.span.hold else None,
@@ -292,6 +331,7 @@ _ATTRIBUTES: dict[str, Callable[[Job], Expr | Scalar | None]] = {
     "MemoryProvisioned": lambda j: j.span.allocation.memory if j.span.allocation else None,
     "MemoryUsage": _memory_usage,
     "MyType": lambda j: "Job",
+    "NodeOutcomes": _node_outcomes,
     "NumCkpts": lambda j: j.span.checkpoints_taken,
     "NumHolds": lambda j: j.span.holds or None,
     "NumHoldsByReason": _holds_by_reason,
@@ -306,6 +346,7 @@ _ATTRIBUTES: dict[str, Callable[[Job], Expr | Scalar | None]] = {
     "QDate": lambda j: j.cluster.submitted,
     "ReleaseReason": lambda j: j.span.release_reason,
     "RemoteHost": lambda j: run.slot_name if (run := _live_run(j)) else None,
+    "RemoteHosts": lambda j: ",".join(j.span.gang.slots) if j.span.gang and _live_run(j) else None,
     "RemoteSysCpu": lambda j: j.span.usage.system_seconds if j.span.usage else 0.0,
     "RemoteUserCpu": lambda j: j.span.usage.user_seconds if j.span.usage else 0.0,
     "RemoteWallClockTime": lambda j: j.span.wall_seconds,

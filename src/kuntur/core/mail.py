@@ -11,9 +11,9 @@ from msgspec import Struct
 from kuntur.classad.engine import Scope, TextScope, evaluate_attribute, to_old, value_text
 from kuntur.core import values, wording
 from kuntur.core.clock import Now
-from kuntur.core.job import Job
+from kuntur.core.job import Job, node_outcomes
 from kuntur.core.outbox import Outbox
-from kuntur.core.queue import Journal, Queue, succeeded
+from kuntur.core.queue import Journal, Queue, has_succeeded
 from kuntur.protocol import joblog
 from kuntur.protocol.jobs import ON_A_MACHINE, Status
 from kuntur.protocol.link import HoldCode
@@ -77,7 +77,9 @@ def _news(job: Job, event: joblog.AnyEvent, rules: MailRules) -> _News | None:
     wish, reason = values.whole(job, "jobnotification"), ""
     if isinstance(event, joblog.JobTerminated):
         outcome, wishes = wording.outcome(event.exit), [Notification.ALWAYS, Notification.COMPLETE]
-        wishes += [] if succeeded(job, event.exit) else [Notification.ERROR]
+        wishes += [] if has_succeeded(job) else [Notification.ERROR]
+        if job.span.gang and any(end.node for end in job.span.gang.failures):
+            outcome += ", but other nodes failed"
     elif isinstance(event, joblog.JobHeld):
         outcome, reason = f"was held (code {event.code})", event.reason
         wishes = [Notification.ALWAYS] + [Notification.ERROR] * (event.code != HoldCode.USER_REQUEST)
@@ -101,7 +103,11 @@ class Mailroom:
         self._digests = {(digest.cluster, digest.address): digest for digest in snapshot.digests}
 
     def on_event(self, job: Job, event: joblog.AnyEvent, rules: MailRules, now: Now) -> None:
-        if rules.postage is None or not isinstance(event, _TOLD_OF):
+        if (
+            rules.postage is None
+            or not isinstance(event, _TOLD_OF)
+            or (job.cluster.is_gang and job.span.start)
+        ):
             return
         start, stop = job.span.start, job.span.stop
         while start < stop:
@@ -109,7 +115,8 @@ class Mailroom:
             for address in news.addresses if news else ():
                 assert news is not None
                 # A job that is held and released without end must not send a mail each time.
-                if job.cluster.spec.count > rules.digest_jobs or (job.span.hold and job.span.holds > 3):
+                is_big = job.cluster.spec.count > rules.digest_jobs and not job.cluster.is_gang
+                if is_big or (job.span.hold and job.span.holds > 3):
                     self._add_to_digest(job, range(start, end), address, news, now)
                     continue
                 for job.proc in range(start, end):
@@ -160,6 +167,7 @@ def _letter(job: Job, news: _News, now: Now) -> Iterator[str]:
     yield f"Submitted:  {wording.moment(job.cluster.submitted, now)}"
     if slot := job.run.slot_name if job.run else span.last_host:
         yield f"Machine:    {slot}"
+    yield from node_outcomes(span.gang) if span.gang else ()
     if span.usage and span.wall_seconds:
         yield f"Run time:   {period(span.wall_seconds)} in {span.runs} run{'s' * (span.runs > 1)}"
         yield f"Used:       {wording.usage(job)}"

@@ -94,6 +94,8 @@ class _Running:
 
 def periodic(job: Job, rules: PolicyRules, wall: float) -> Verdict | None:
     span = job.span
+    if job.cluster.is_gang and span.start:
+        return None  # The first proc speaks for all.
     if span.status is Status.COMPLETED and not job.is_spooled and not stays_in_queue(job, wall):
         return Verdict(Deed.LET_GO, Hold("", 0))
     if span.status in ON_A_MACHINE and (overrun := _overrun(job, wall)):
@@ -219,10 +221,10 @@ def _clock(seconds: int) -> str:
     return f"{days}+{text}" if days else text.removeprefix("00:")
 
 
-def grown_requests(job: Job, wall: float) -> Ad:
+def grown_requests(job: Job, wall: float, excess: Hold) -> Ad:
     """The edits that retry_request_memory or retry_request_disk call for now, if they raise a request."""
     for name in values.string(job, "transformonevict").replace(",", " ").split():
-        ad = _Edited(job)
+        ad = _Edited(job, excess)
         try:
             for step in values.string(job, f"transformbody_{name.lower()}").split("\x1e"):
                 if not ad.apply(step, wall):
@@ -236,13 +238,14 @@ def grown_requests(job: Job, wall: float) -> Ad:
 
 
 class _Edited:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, excess: Hold) -> None:
         self._job = job
+        self._cause = {"vacatereasoncode": excess.code, "vacatereasonsubcode": excess.subcode}
         self.edits: Ad = {}
 
     def lookup(self, key: str) -> Expr | Scalar | None:
         text = next((text for name, text in self.edits.items() if name.lower() == key), None)
-        return self._job.lookup(key) if text is None else parse(text)
+        return self._cause.get(key, self._job.lookup(key)) if text is None else parse(text)
 
     def apply(self, step: str, wall: float) -> bool:
         """False where the transform ends."""

@@ -30,7 +30,12 @@ THREAD_VARIABLES = (
 )
 CACHE_VARIABLES = (b"APPTAINER_CACHEDIR", b"SINGULARITY_CACHEDIR")
 TEMPORARY_VARIABLES = (b"TMPDIR", b"TMP", b"TEMP")
-KILL_SIGNALS = {Fate.VACATED: "killsig", Fate.HELD: "holdkillsig", Fate.REMOVED: "removekillsig"}
+KILL_SIGNALS = {
+    Fate.VACATED: "killsig",
+    Fate.HELD: "holdkillsig",
+    Fate.REMOVED: "removekillsig",
+    Fate.FINISHED: "killsig",
+}
 CHECKPOINT_SECONDS_DEFAULT = 600
 
 
@@ -101,6 +106,7 @@ def _environment(order: Start, job: Scope, place: Place, directory: bytes) -> di
         **dict.fromkeys(CACHE_VARIABLES, place.sandbox),
         **{values.raw(name): values.raw(value) for name, value in given.items()},
         **dict.fromkeys(TEMPORARY_VARIABLES, place.sandbox),
+        **{values.raw(name): values.raw(value) for name, value in order.environment.items()},
         b"BATCH_SYSTEM": b"HTCondor",
         b"_CONDOR_SCRATCH_DIR": place.sandbox,
         b"_CONDOR_JOB_AD": posixpath.join(place.sandbox, files.JOB_AD),

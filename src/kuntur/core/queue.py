@@ -31,6 +31,10 @@ def succeeded(job: Job, exit: Exit | None) -> bool:
     return exit.code == (values.whole(job, "jobsuccessexitcode") or 0)
 
 
+def has_succeeded(job: Job) -> bool:
+    return succeeded(job, job.span.exit) and not (job.span.gang and job.span.gang.failures)
+
+
 class Journal:
     """The changes since the last commit, to which every part of the state adds its own."""
 
@@ -63,6 +67,7 @@ class Queue:
         self.latent: Counter[int] = Counter()
         self.departed: list[tuple[str, Span]] = []
         self.current_runs: dict[tuple[int, int], Run] = {}
+        self.gang_runs: dict[int, dict[int, Run]] = {}
         self.has_freed_spool = False
         self.failures = Counter(snapshot.failures)
         self.totals: Counter[Status] = Counter()
@@ -91,12 +96,18 @@ class Queue:
         return totals[status] + self.latent[cluster] * (status is (Status.IDLE if is_moving else Status.HELD))
 
     def job(self, span: Span) -> Job:
-        return Job(self.clusters[span.cluster], span, self.current_runs.get((span.cluster, span.start)))
+        nodes = self.gang_runs.get(span.cluster)
+        run = next(iter(nodes.values())) if nodes else self.current_runs.get((span.cluster, span.start))
+        return Job(self.clusters[span.cluster], span, run)
+
+    def procs_of(self, cluster: int) -> list[Span]:
+        """A parallel job's procs. Each has a span of its own, and they enter and leave together."""
+        return list(self.within(cluster, 0, 1 << PROC_BITS - 1))
 
     def job_of(self, run: Run) -> Job | None:
         """None once the job has left the queue."""
         span = self._spans.get(_position(run.cluster, run.proc + 1))
-        return Job(self.clusters[run.cluster], span, run) if span else None
+        return Job(self.clusters[run.cluster], span, run, run.node) if span else None
 
     def at_or_after(self, cluster: int, proc: int) -> Span | None:
         """The span that holds this job, or else the next one in the queue."""
@@ -176,7 +187,7 @@ class Queue:
         changes = self._journal.changes
         if span.checkpoints:
             self.departed.append((self.clusters[span.cluster].owner, span))
-        if span.status is not Status.COMPLETED or not succeeded(self.job(span), span.exit):
+        if span.status is not Status.COMPLETED or not has_succeeded(self.job(span)):
             self.failures[span.cluster] += span.count
             changes.failures[span.cluster] = self.failures[span.cluster]
         del self._spans[_position(span.cluster, span.stop)]
@@ -186,7 +197,9 @@ class Queue:
         self._count(span, -span.count)
         if not any(self.cluster_totals[span.cluster].values()) and span.cluster not in self.latent:
             cluster = self.clusters[span.cluster]
-            self.has_freed_spool |= SPOOLED in cluster.spec.ad or span.checkpoints_taken > 0
+            self.has_freed_spool |= (
+                SPOOLED in cluster.spec.ad or span.checkpoints_taken > 0 or cluster.is_gang
+            )
             del self.clusters[span.cluster], self.cluster_totals[span.cluster], self.failures[span.cluster]
 
     def _count(self, span: Span, jobs: int) -> None:

@@ -5,15 +5,15 @@
                                 |   v         v
                                 PARKED  (the job is held, and its results wait on the worker)
 
-A run that transfers no files completes as soon as it exits. A job has at most one run, and gets no
-other until that one has been dropped.
+A run that transfers no files completes as soon as it exits. A job has at most one run, or one for each
+node if it is a gang, and gets no other until they have been dropped.
 """
 
 import hmac
 
 from msgspec.structs import replace
 
-from kuntur.core import checkpoints, values
+from kuntur.core import checkpoints, nodes, reports, values
 from kuntur.core.job import Job
 from kuntur.core.machine import Machine
 from kuntur.core.matching import Match
@@ -46,6 +46,12 @@ SETBACK_REASON_MAX = 500
 
 
 def begin(state: State, job: Job, match: Match, not_before: float) -> None:
+    run = create(state, job, match, not_before)
+    count_start(state, match.span)
+    order_start(state, state.queue.job(match.span), run)
+
+
+def create(state: State, job: Job, match: Match, not_before: float, node: int | None = None) -> Run:
     span, machine = match.span, match.machine
     wall = state.now.wall
     state.counters.run += 1
@@ -63,18 +69,23 @@ def begin(state: State, job: Job, match: Match, not_before: float) -> None:
         account=_account_for(state, job, machine),
         claim=match.claim,
         not_before=not_before,
+        node=node,
     )
-    run.resumed = run.transfers and bool(span.checkpoints)
+    run.resumed = run.transfers and bool(checkpoints.of(span, node))
     attach(state, run, machine)
     state.save(run)
-    state.queue.set_status(span, Status.RUNNING, wall)
-    span.runs += 1
-    span.first_start = span.first_start or int(wall)
-    span.last_start, span.current_start = span.current_start, int(wall)
     span.allocation = run.allocation
-    order_start(state, state.queue.job(span), run)
     if not_before > wall:
         state.set_timer(state.now.steady + not_before - wall + 0.001, Timer.DEFERRED_RUN, str(run.id))
+    return run
+
+
+def count_start(state: State, span: Span) -> None:
+    wall = int(state.now.wall)
+    state.queue.set_status(span, Status.RUNNING, wall)
+    span.runs += 1
+    span.first_start = span.first_start or wall
+    span.last_start, span.current_start = span.current_start, wall
 
 
 def on_deferral_timer(state: State, key: str) -> None:
@@ -89,7 +100,10 @@ def attach(state: State, run: Run, machine: Machine) -> None:
     machine.occupy(run)
     if run.holds_resources:
         state.matchmaker.on_started(run, state.now)
-    if state.queue.job_of(run):
+    if run.node is not None:
+        state.queue.gang_runs.setdefault(run.cluster, {})[run.id] = run
+        state.restless_gangs[run.cluster] = None
+    elif state.queue.job_of(run):
         state.queue.current_runs[run.cluster, run.proc] = run
 
 
@@ -146,6 +160,8 @@ def order_start(state: State, job: Job, run: Run) -> None:
         run.allocation.disk if _is_limit(state, job, machine, "RequestDisk") else 0,
         run.claim.assigned,
         ticket_for(state, run.id, CHIRP),
+        waits=run.node is not None,
+        environment={} if run.node is None else nodes.environment(state, run),
     )
     state.order(machine.link, start)
 
@@ -197,7 +213,7 @@ def on_running(state: State, run: Run, report: Running) -> None:
         return
     checkpoints.note_warning(state, job, run, report.warning)
     state.queue.note_change(job.span)
-    if grew:
+    if grew and run.node is None:
         resident = run.usage.resident_kib
         state.log(job, joblog.ImageSizeUpdated(resident, run.usage.memory_mib, resident))
 
@@ -207,7 +223,9 @@ def _note_suspension(state: State, job: Job | None, run: Run, is_suspended: bool
     if is_suspended == (since is not None):
         return
     run.suspended = wall if is_suspended else None
-    if job is None:
+    if run.node is not None:
+        state.restless_gangs[run.cluster] = None
+    if job is None or run.node is not None:
         return
     span = job.span
     span.suspensions += is_suspended
@@ -225,16 +243,20 @@ def note_execution(state: State, job: Job | None, run: Run, execution: Execution
         run.executed = max(run.began, state.now.wall - execution.age)
     if job is None:
         return
-    job.span.usage = run.usage
+    job.span.usage = run.usage if run.node is None else nodes.peaks(job.span.usage, run.usage)
     state.queue.touch(job.span)
     if first_word and run.executed is not None:
+        size = run.allocation
+        provisioned = {"Cpus": size.cpus, "Disk": size.disk, "Memory": size.memory}
+        event = joblog.JobExecuting(run.host.address, run.slot_name, execution.scratch, provisioned)
+        if run.node is not None:
+            nodes.note_execution(state, job, run, event)
+            return
         job.span.starts += 1
         job.span.executing_since = int(run.executed)
         if run.input_began:
             state.log(job, joblog.FileTransfer(output=False, finished=True))
-        size = run.allocation
-        provisioned = {"Cpus": size.cpus, "Disk": size.disk, "Memory": size.memory}
-        state.log(job, joblog.JobExecuting(run.host.address, run.slot_name, execution.scratch, provisioned))
+        state.log(job, event)
 
 
 def lend(state: State, run: Run) -> None:
@@ -267,9 +289,10 @@ def settle(state: State, job: Job | None, run: Run, ended: float) -> None:
     run.phase, run.ended = Phase.DELIVERING, ended
     if job:
         span, seconds = job.span, round(ended - run.began, 3)
-        span.last_host = run.slot_name
-        span.last_wall_seconds = seconds
-        span.wall_seconds += seconds
+        if run.node is None:
+            span.last_host = run.slot_name
+            span.last_wall_seconds = seconds
+            span.wall_seconds += seconds
         span.slot_seconds += seconds * run.allocation.cpus
         span.bytes_received = min(span.bytes_received + run.usage.bytes_received, 1 << 62)
         span.total_cpu = joblog.CpuTime(
@@ -285,12 +308,15 @@ def lose(state: State, run: Run, reason: str) -> None:
     job = state.queue.job_of(run)
     if run.may_be_alive:
         settle(state, job, run, max(run.executed or run.began, state.now.wall))
-    if run.phase is Phase.PARKED:
-        drop(state, run)
-        return
-    if job and run.disconnected:
+    if job and run.disconnected and run.phase is not Phase.PARKED:
         state.log(job, joblog.ReconnectFailed(reason, run.slot_name))
-    evict(state, job, run, Hold(reason, VacateCode.LOST))
+    if job and run.node is not None:
+        nodes.note_loss(state, job, run, Hold(reason, VacateCode.LOST))
+        drop(state, run)
+    elif run.phase is Phase.PARKED:
+        drop(state, run)
+    else:
+        evict(state, job, run, Hold(reason, VacateCode.LOST))
 
 
 def evict(state: State, job: Job | None, run: Run, cause: Hold, exit: joblog.Exit | None = None) -> None:
@@ -309,14 +335,18 @@ def end_early(state: State, job: Job | None, run: Run, cause: Hold, exit: joblog
         return
     job.run = None
     span = job.span
-    state.log(job, joblog.JobEvicted(report_of(job, run), cause.reason, exit))
+    state.log(job, joblog.JobEvicted(reports.of_run(job, run), cause.reason, exit))
     for event in run.owed:
         state.log(job, event)
+    note_setback(state, span, run.slot_name, run.id, run.began, cause)
+
+
+def note_setback(state: State, span: Span, slot: str, first_run: int, began: float, cause: Hold) -> None:
     seconds = span.last_wall_seconds or 0.0
-    is_saved = run.saved and span.checkpoints and span.checkpoints[0].run == run.id
-    kept = max(0.0, min(span.checkpoints[0].time + 1 - run.began, seconds)) if is_saved else 0.0
+    is_saved = span.checkpoints and span.checkpoints[0].run >= first_run
+    kept = max(0.0, min(span.checkpoints[0].time + 1 - began, seconds)) if is_saved else 0.0
     brief = replace(cause, reason=cause.reason[:SETBACK_REASON_MAX])
-    setback = Setback(run.slot_name, int(run.began), seconds, kept, brief)
+    setback = Setback(slot, int(began), seconds, kept, brief)
     span.setbacks = (setback, *span.setbacks)[:SETBACKS_KEPT]
     span.vacates += 1
     span.committed_seconds += kept
@@ -330,19 +360,24 @@ def requeue(state: State, span: Span) -> None:
 
 
 def hold(state: State, job: Job, problem: Hold) -> None:
-    state.queue.set_status(job.span, Status.HELD, state.now.wall)
+    log_after_eviction(state, job, mark_held(state, job.span, problem))
+
+
+def mark_held(state: State, span: Span, problem: Hold) -> joblog.JobHeld:
+    state.queue.set_status(span, Status.HELD, state.now.wall)
     # A reason that we have added to must still be one that the store will load.
-    job.span.hold = problem = replace(problem, reason=problem.reason[:TEXT_LENGTH_MAX])
-    job.span.holds += 1
-    job.span.hold_codes = job.span.hold_codes | {problem.code: job.span.hold_codes.get(problem.code, 0) + 1}
-    log_after_eviction(state, job, joblog.JobHeld(problem.reason, problem.code, problem.subcode))
+    span.hold = problem = replace(problem, reason=problem.reason[:TEXT_LENGTH_MAX])
+    span.holds += 1
+    span.hold_codes = span.hold_codes | {problem.code: span.hold_codes.get(problem.code, 0) + 1}
+    return joblog.JobHeld(problem.reason, problem.code, problem.subcode)
 
 
 def deliver(state: State, job: Job, run: Run) -> None:
     run.phase, run.parked = Phase.DELIVERING, None
     run.delivery += 1
     state.save(run)
-    state.log(job, joblog.FileTransfer(output=True, finished=False))
+    if run.node is None:
+        state.log(job, joblog.FileTransfer(output=True, finished=False))
     state.order(state.machines[run.host.life].link, Deliver(run.id, run.delivery))
 
 
@@ -358,29 +393,14 @@ def drop(state: State, run: Run) -> None:
     state.head_runs -= machine.serves_head
     machine.forget(run)
     state.queue.current_runs.pop((run.cluster, run.proc), None)
+    if run.node is not None:
+        del state.queue.gang_runs[run.cluster][run.id]
+        if not state.queue.gang_runs[run.cluster]:
+            del state.queue.gang_runs[run.cluster]
+        state.restless_gangs[run.cluster] = None
     state.journal.changes.runs[run.id] = None
     state.order(machine.link, Forget(run.id))
     state.has_abandoned_transfers |= run.transfers and run.phase is not Phase.PUBLISHING
     # No sooner: a run's deliveries share their temporaries, and a slow Discard would delete the next one's.
     if run.manifest and run.phase is not Phase.PUBLISHING:
         state.effects.append(Discard(run.owner, run.manifest.renames))
-
-
-def report_of(job: Job, run: Run) -> joblog.RunReport:
-    assert run.ended is not None
-    usage, size = run.usage, run.allocation
-    executing = None if run.executed is None else run.ended - run.executed
-    cpus = (usage.user_seconds + usage.system_seconds) / executing if executing else None
-    rows = [
-        joblog.Resource("Cpus", cpus, values.whole(job, "requestcpus"), size.cpus),
-        joblog.Resource("Disk", values.whole(job, "diskusage"), values.whole(job, "requestdisk"), size.disk),
-        joblog.Resource("Memory", usage.memory_mib, values.whole(job, "requestmemory"), size.memory),
-    ]
-    return joblog.RunReport(
-        usage.cpu,
-        run.manifest.size if run.manifest and run.phase is Phase.PUBLISHING else 0,
-        usage.bytes_received,
-        rows,
-        None if executing is None else int(executing),
-        int(run.ended - run.began),
-    )

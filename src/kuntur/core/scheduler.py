@@ -17,6 +17,7 @@ from kuntur.core import (
     credentials,
     delivery,
     enforcement,
+    gangs,
     gates,
     leases,
     materialization,
@@ -25,6 +26,7 @@ from kuntur.core import (
     stalls,
 )
 from kuntur.core.clock import Now
+from kuntur.core.matching import GangMatch
 from kuntur.core.outbox import Refilled
 from kuntur.core.state import Effect, Send, Settings, State, SwitchCourier, Timer
 from kuntur.protocol.courier import Activity, CourierReport, LogWritten, Published, Redeem, Saved, Staged
@@ -144,6 +146,7 @@ _TIMERS: dict[str, Callable[[State, str], None]] = {
     Timer.MATCH.value: _match_again,
     Timer.DEFERRED_JOBS.value: gates.on_deferral_timer,
     Timer.DEFERRED_RUN.value: runs.on_deferral_timer,
+    Timer.GANG.value: gangs.on_timer,
     Timer.SECOND.value: _every_second,
     Timer.MINUTE.value: _every_minute,
 }
@@ -151,7 +154,9 @@ _TIMERS: dict[str, Callable[[State, str], None]] = {
 
 def next_timer(state: State) -> float:
     """When `drain` must next be called, if no event comes first."""
-    has_work = state.matchmaker.unsorted or state.has_new_jobs or enforcement.has_work(state)
+    has_work = (
+        state.matchmaker.unsorted or state.has_new_jobs or state.restless_gangs or enforcement.has_work(state)
+    )
     return state.now.steady if has_work else state.timers[0][0]
 
 
@@ -163,10 +168,14 @@ def drain(state: State, now: Now) -> Batch:
         _TIMERS[timer](state, key)
     materialization.top_up(state)
     enforcement.run_slice(state)
+    gangs.advance_all(state)
     state.health.judge(state.machines.values(), now)
     state.matchmaker.sort_some()
     for count, match in enumerate(state.matchmaker.matches(state.machines.values(), now), 1):
-        gates.start_or_delay(state, match)
+        if isinstance(match, GangMatch):
+            gates.start_or_delay_gang(state, match)
+        else:
+            gates.start_or_delay(state, match)
         if count >= STARTS_PER_BATCH:
             state.set_timer(now.steady, Timer.MATCH)
             break

@@ -4,7 +4,8 @@
     CLUSTER/out/PROC/  a job's outputs, under the names that they travel by
     CLUSTER/log/       the job logs
 
-Any job's checkpoints lie there too, each in CLUSTER/checkpoints/PROC/RUN-NUMBER.
+Any job's checkpoints lie there too, each in CLUSTER/checkpoints/PROC/RUN-NUMBER. A parallel job has
+PROC.NODE in the place of PROC, and a folder CLUSTER/start-RUN that its nodes share.
 
 Inputs arrive before the jobs are queued. A completed job stays in the queue until it is removed, so
 that its outputs can be collected, and the folder goes when the cluster's last job does.
@@ -28,8 +29,8 @@ def folder(spool: bytes, cluster: int) -> bytes:
     return b"%s/%d" % (spool, cluster)
 
 
-def checkpoints_folder(spool: bytes, cluster: int, proc: int) -> bytes:
-    return b"%s/checkpoints/%d" % (folder(spool, cluster), proc)
+def checkpoints_folder(spool: bytes, cluster: int, proc: int, node: int | None) -> bytes:
+    return b"%s/checkpoints/%d%s" % (folder(spool, cluster), proc, b"" if node is None else b".%d" % node)
 
 
 def input_name(source: bytes) -> bytes:

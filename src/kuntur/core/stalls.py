@@ -1,6 +1,6 @@
 """Keeps jobs that need a sick file system from holding slots that others could use."""
 
-from kuntur.core import gates, runs, traffic, values
+from kuntur.core import actions, gates, runs, traffic, values
 from kuntur.core.machine import Machine
 from kuntur.core.state import State
 from kuntur.core.traffic import Stuck
@@ -51,7 +51,7 @@ def on_renewal(state: State, machine: Machine, stalls: list[Stall]) -> None:
             if stall.doomed:
                 runs.lend(state, run)
         if stall.doomed and (job := state.queue.job_of(run)) and job.span.status is Status.REMOVED:
-            runs.leave_behind(state, job, run)
+            actions.leave_behind(state, job)
 
 
 def _catch(state: State, run: Run, stuck: Stuck) -> None:

@@ -41,6 +41,7 @@ class Settings(Struct, frozen=True):
     sharing: SharingRules = SharingRules()
     policy: PolicyRules = PolicyRules()
     mail: MailRules = MailRules()
+    gang_grace_seconds: float = 5.0
     history_days: float = math.inf
     history_records: int = 1 << 62
 
@@ -82,6 +83,7 @@ class Timer(Enum):
     MATCH = "match"
     DEFERRED_JOBS = "deferred jobs"
     DEFERRED_RUN = "deferred run"
+    GANG = "gang"
     SECOND = "second"
     MINUTE = "minute"
 
@@ -121,6 +123,7 @@ class State:
         self.stalled: dict[tuple[str, Stuck], list[Jobs]] = {}
         self.first_latent: dict[int, int] = {}
         self.head_runs = 0
+        self.restless_gangs: dict[int, None] = {}
         self.has_new_jobs = False
         self.has_abandoned_transfers = False
         self.runs: dict[int, Run] = {}
@@ -161,7 +164,15 @@ class State:
             following = look(proc) if proc < span.stop else None
             if following != current:
                 if current:
-                    entry = Entry(span.cluster, first, proc - first, time, self.now.utc_offset, current[1])
+                    entry = Entry(
+                        span.cluster,
+                        first,
+                        proc - first,
+                        time,
+                        self.now.utc_offset,
+                        current[1],
+                        job.node or 0,
+                    )
                     self.outbox.add(LogKey(job.cluster.owner, current[0]), entry, self.now)
                 first, current = proc, following
         job.proc = span.start

@@ -4,9 +4,11 @@ from collections.abc import Iterator
 
 from kuntur.core import wording
 from kuntur.core.clock import Now
-from kuntur.core.job import Job
+from kuntur.core.job import Job, node_outcomes
 from kuntur.protocol.jobs import Status
 from kuntur.units import period, size
+
+NODES_TOLD_MAX = 200
 
 
 def tell(job: Job, now: Now) -> Iterator[str]:
@@ -28,8 +30,13 @@ def tell(job: Job, now: Now) -> Iterator[str]:
     elif span.status is Status.COMPLETED and span.exit:
         start = _run(span.runs, span.current_start or 0, span.last_host or "", now)
         yield f"{start} for {period(span.last_wall_seconds or 0)}. It {wording.outcome(span.exit)}."
+    if span.gang:
+        yield from (f"{outcome}." for outcome in node_outcomes(span.gang)[:NODES_TOLD_MAX])
+        if len(span.gang.ends) > NODES_TOLD_MAX:
+            yield "The attribute NodeOutcomes has the other nodes."
     if span.setbacks:
-        unsettled = span.last_wall_seconds or 0 if run and not run.may_be_alive else 0
+        is_delivering = run and not run.may_be_alive and run.node is None
+        unsettled = span.last_wall_seconds or 0 if is_delivering else 0
         lost = span.wall_seconds - span.committed_seconds - unsettled
         yield f"Time lost: {period(lost)} of {period(span.wall_seconds)}."
     if span.suspensions:

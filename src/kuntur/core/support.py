@@ -5,12 +5,11 @@ from collections.abc import Iterable
 from kuntur.errors import KunturError
 from kuntur.protocol.jobs import ABSENT
 
-RUNNABLE = {"5", "7", "12"}
+RUNNABLE = {"5", "7", "11", "12"}
 UNIVERSES = {
     "1": "standard",
     "9": "grid",
     "10": "java",
-    "11": "parallel",
     "13": "vm",
 }
 

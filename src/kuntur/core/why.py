@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from kuntur.classad.engine import quote
-from kuntur.core import analysis, files, gates, policy, story, values, wording
+from kuntur.core import analysis, files, gangs, gates, nodes, policy, story, values, wording
 from kuntur.core.job import Job
 from kuntur.core.matching import REQUESTS
-from kuntur.core.queue import succeeded
+from kuntur.core.queue import has_succeeded
 from kuntur.core.selection import Ranges
 from kuntur.core.state import State
 from kuntur.core.traffic import Stuck
 from kuntur.protocol.api import Finding, Findings
-from kuntur.protocol.jobs import Status
+from kuntur.protocol.jobs import NODE_MARK, Status
 from kuntur.protocol.link import Exceeded, Hold, HoldCode
 from kuntur.protocol.records import LogKey, Phase, Run
 from kuntur.units import period, size
@@ -73,6 +73,8 @@ class Inquiry:
             self._others += count
         else:
             stderr = files.path_of(job, "err") if answer.shows_stderr and not job.is_spooled else None
+            if stderr and job.cluster.is_gang:
+                stderr = stderr.replace(NODE_MARK.encode(), b"%d" % _worst_node(job))
             self._findings[key] = Finding(
                 job.span.cluster,
                 job.proc,
@@ -100,7 +102,9 @@ class Inquiry:
             return _removed(state, job)
         if span.hold:
             return _held(state, job, span.hold)
-        return _on_a_machine(state, job, job.run) if job.run else self._waiting(job)
+        if job.run is None:
+            return self._waiting(job)
+        return _on_machines(state, job) if job.cluster.is_gang else _on_a_machine(state, job, job.run)
 
     def _waiting(self, job: Job) -> Answer:
         state = self._state
@@ -160,8 +164,16 @@ def _completed(state: State, job: Job) -> Answer:
     exit = job.span.exit
     outcome = wording.outcome(exit) if exit else "completed"
     sentence = f"{outcome} at {wording.moment(job.span.entered, state.now)}"
+    if job.span.gang and (others := [end for end in job.span.gang.failures if end.node]):
+        more = f", and {len(others) - 1:,} more failed" * (len(others) > 1)
+        sentence += f", but node {others[0].node} {others[0].outcome}{more}"
+        outcome += " with failed nodes"
     collect = ("collect its files: kuntur transfer_data JOBS",) * (job.is_spooled and _is_queued(state, job))
-    return Answer(outcome, sentence, collect, shows_stderr=not succeeded(job, exit))
+    return Answer(outcome, sentence, collect, shows_stderr=not has_succeeded(job))
+
+
+def _worst_node(job: Job) -> int:
+    return next((end.node for end in job.span.gang.failures), 0) if job.span.gang else 0
 
 
 def _is_queued(state: State, job: Job) -> bool:
@@ -197,6 +209,24 @@ def _held(state: State, job: Job, hold: Hold) -> Answer:
         shows_stderr=has_exited and job.run is None,
         constraint=f"HoldReasonCode == {hold.code} && HoldReasonSubCode == {hold.subcode}",
     )
+
+
+def _on_machines(state: State, job: Job) -> Answer:
+    """A gang is told of by the node that holds it up, if one does."""
+    gang, members = nodes.leader(state, job.cluster.id).gang, gangs.members_of(state, job.cluster.id)
+    assert gang is not None
+    answers = [
+        (run, _on_a_machine(state, node, run))
+        for run in members
+        if not run.is_ready or run.executed
+        if (node := state.queue.job_of(run))
+    ]
+    if odd := next((pair for pair in answers if pair[1].kind not in ("running", "stopping")), None):
+        return odd[1]._replace(sentence=f"waits for node {odd[0].node}, which {odd[1].sentence}")
+    left = f"{len(members):,} of its {len(gang.slots):,} nodes"
+    if gang.setback:
+        return Answer("stopping", f"is stopping {left}, and will then run again: {gang.setback.reason}")
+    return Answer("running", f"has been running for {period(state.now.wall - gang.began)}, now on {left}")
 
 
 def _on_a_machine(state: State, job: Job, run: Run) -> Answer:

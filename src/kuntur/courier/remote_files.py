@@ -32,6 +32,9 @@ def relay(transfer: Transfer, router: Router, plan: FilePlan) -> None:
 
 def perform(call: FileCall) -> FileAnswer:
     try:
+        for shared in call.roots[1:]:
+            if call.path.startswith(shared):
+                os.makedirs(shared, 0o700, exist_ok=True)
         # What is removed is the name, not what a link by that name leads to.
         folder, name = os.path.split(os.path.normpath(call.path))
         is_removal = call.verb in ("remove", "rmdir", "rmtree")

@@ -37,7 +37,7 @@ def render(entry: Entry) -> Iterator[bytes]:
     code, describe = _EVENTS[type(entry.event)]
     text = f"{_timestamp(entry.time + entry.utc_offset)} {describe(entry.event)}...\n"
     before = b"%03d (%03d." % (code, entry.cluster)
-    after = b".000) " + text.encode(errors="backslashreplace")
+    after = b".%03d) " % entry.node + text.encode(errors="backslashreplace")
     for proc in range(entry.first, entry.first + entry.count):
         # Formatting a number costs more than all the rest, so its last three digits are looked up.
         if proc == entry.first or proc % 1000 == 0:
@@ -158,6 +158,19 @@ def _terminated(event: joblog.JobTerminated) -> str:
     )
 
 
+def _node_terminated(event: joblog.NodeTerminated) -> str:
+    usages = (
+        f"\t\t{_cpu(event.cpu)}  -  {span} Remote Usage\n\t\t{_NO_CPU}  -  {span} Local Usage\n"
+        for span in ("Run", "Total")
+    )
+    sizes = (
+        f"\t{event.bytes_sent}  -  {span} Bytes Sent By Node\n"
+        f"\t{event.bytes_received}  -  {span} Bytes Received By Node\n"
+        for span in ("Run", "Total")
+    )
+    return "".join([f"Node {event.node} terminated.\n", _exit(event.exit), *usages, *sizes])
+
+
 def _image_size_updated(event: joblog.ImageSizeUpdated) -> str:
     return (
         f"Image size of job updated: {event.image_kib}\n"
@@ -233,6 +246,11 @@ _EVENTS: Mapping[type[joblog.Event], tuple[int, Callable[[Any], str]]] = {
     joblog.JobUnsuspended: (11, lambda _: "Job was unsuspended.\n"),
     joblog.JobHeld: (12, _held),
     joblog.JobReleased: (13, _released),
+    joblog.NodeExecuting: (
+        14,
+        lambda event: f"Node {event.node}{_executing(event.start).removeprefix('Job')}",
+    ),
+    joblog.NodeTerminated: (15, _node_terminated),
     joblog.RemoteError: (21, _remote_error),
     joblog.JobDisconnected: (22, _disconnected),
     joblog.JobReconnected: (23, _reconnected),

@@ -30,7 +30,7 @@ class Chirped(Struct, frozen=True):
 class FileCall(Struct, frozen=True, tag=True, array_like=True):
     """`mode` has the letters of `put` or `access`. `number` is a length or permission bits.
 
-    The courier sets `roots`, outside which no path may lead.
+    The courier sets `roots`, outside which no path may lead: the job's directory, and its gang's folder.
     """
 
     verb: Literal["read", "write", "remove", "rmdir", "rmtree", "getdir", "access", "chmod", "truncate"]

@@ -120,6 +120,23 @@ class JobReleased(Event, frozen=True):
     reason: str
 
 
+class NodeExecuting(Event, frozen=True):
+    """014."""
+
+    node: int
+    start: JobExecuting
+
+
+class NodeTerminated(Event, frozen=True):
+    """015."""
+
+    node: int
+    exit: Exit
+    cpu: CpuTime
+    bytes_sent: int
+    bytes_received: int
+
+
 class RemoteError(Event, frozen=True):
     """021."""
 
@@ -180,6 +197,8 @@ AnyEvent = (
     | JobUnsuspended
     | JobHeld
     | JobReleased
+    | NodeExecuting
+    | NodeTerminated
     | RemoteError
     | JobDisconnected
     | JobReconnected
@@ -201,3 +220,4 @@ class Entry(Struct, frozen=True, array_like=True):
     time: int
     utc_offset: int
     event: AnyEvent
+    node: int = 0

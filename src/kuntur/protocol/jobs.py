@@ -16,6 +16,9 @@ STEP_MARK = "\x02"
 ABSENT = ""
 # In the ad of a cluster whose files are in the pool's spool.
 SPOOLED = "KunturSpooled"
+# What $(Node) becomes in the parallel universe, until each node's number is known.
+NODE_MARK = "#pArAlLeLnOdE#"
+PARALLEL_UNIVERSE = "11"
 # What a job asks for if its submit file does not say.
 DEFAULT_REQUESTS = {
     "RequestMemory": "128",

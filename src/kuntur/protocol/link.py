@@ -173,6 +173,12 @@ class Running(Report, frozen=True):
     warning: Text = ""
 
 
+class Ready(Report, frozen=True):
+    """A run that `waits` has its files. Repeated until Go comes."""
+
+    run: int
+
+
 class Cause(Enum):
     """Why a run ended."""
 
@@ -192,7 +198,8 @@ class Cause(Enum):
 class Ended(Report, frozen=True):
     """The run's whole process tree has been gone for `age` seconds, and it has no checkpoint left to send.
 
-    `exit` comes with EXITED. `hold` explains COULD_NOT_START, OVER_LIMIT, MACHINE_FAULT and BAD_CHECKPOINT.
+    `exit` comes with EXITED, and with a stop whose fate is FINISHED.
+    `hold` explains COULD_NOT_START, OVER_LIMIT, MACHINE_FAULT and BAD_CHECKPOINT.
     """
 
     run: int
@@ -211,7 +218,7 @@ class DeliveryFailed(Report, frozen=True):
     hold: Hold
 
 
-AnyReport = Hello | Renew | Running | Ended | DeliveryFailed
+AnyReport = Hello | Renew | Ready | Running | Ended | DeliveryFailed
 
 
 class Reports(Struct, frozen=True, tag=True, array_like=True):
@@ -253,6 +260,7 @@ class Start(Order, frozen=True):
     With a `ticket`, files are transferred. Without one, the job works in its own directory. If it
     `resumes`, a checkpoint follows its inputs. A limit of 0 is none. `assigned` has the ids of the named
     resources that the run may use, by resource. `job_ticket` is for the job itself, to chirp with.
+    A run that `waits` begins its program only on Go.
     """
 
     run: int
@@ -269,14 +277,26 @@ class Start(Order, frozen=True):
     disk_limit_kib: int = 0
     assigned: dict[str, str] = {}
     job_ticket: str = ""
+    waits: bool = False
+    environment: dict[str, str] = {}
+
+
+class Go(Order, frozen=True):
+    """All the nodes of the run's gang are Ready."""
+
+    run: int
 
 
 class Fate(Enum):
-    """What becomes of a job that is stopped. It chooses the signal, and a removed job saves no checkpoint."""
+    """What becomes of a job that is stopped. It chooses the signal, and a removed job saves no checkpoint.
+
+    A node of a gang that has FINISHED saves none either, and delivers its outputs.
+    """
 
     VACATED = "vacated"
     HELD = "held"
     REMOVED = "removed"
+    FINISHED = "finished"
 
 
 class Stop(Order, frozen=True):
@@ -323,7 +343,9 @@ class Forget(Order, frozen=True):
     run: int
 
 
-AnyOrder = Renewed | NotYet | Start | Stop | Suspend | TakeCheckpoint | Kept | Deliver | Forget | Reconfigure
+AnyOrder = (
+    Renewed | NotYet | Start | Go | Stop | Suspend | TakeCheckpoint | Kept | Deliver | Forget | Reconfigure
+)
 
 
 class Orders(Struct, frozen=True, tag=True, array_like=True):

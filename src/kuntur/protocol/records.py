@@ -23,12 +23,14 @@ class ClusterRecord(Struct, frozen=True):
 
 
 class Checkpoint(Struct, frozen=True, array_like=True):
-    """One whole generation in the spool: the `number`-th of its run."""
+    """A whole generation in the spool: the `number`-th of its run, the `serial`-th of its job or node."""
 
     run: int
     number: int
     time: int
     size: int
+    node: int | None = None
+    serial: int = 0
 
 
 class Setback(Struct, frozen=True, array_like=True):
@@ -39,6 +41,42 @@ class Setback(Struct, frozen=True, array_like=True):
     seconds: float
     kept: float
     cause: Hold
+
+
+class NodeEnd(Struct, frozen=True, array_like=True):
+    """`outcome` completes "Node 1 ...". A node that we stopped has not `failed`."""
+
+    node: int
+    proc: int
+    outcome: str
+    exit: Exit | None
+    failed: bool
+
+
+class Gang(Struct, omit_defaults=True):
+    """The latest start of a parallel job, kept with its first proc. `slots` has each node's.
+
+    `exit` is node 0's. With a `setback` the gang is being stopped, and with a `problem` it will be held.
+    `owed` holds the log events that follow its eviction.
+    """
+
+    first_run: int
+    began: float
+    slots: list[str] = []
+    is_released: bool = False
+    executed: float | None = None
+    exit: Exit | None = None
+    exited: float | None = None
+    ended: float | None = None
+    setback: Hold | None = None
+    problem: Hold | None = None
+    undeliverable: Hold | None = None
+    ends: list[NodeEnd] = []
+    owed: list[AnyEvent] = []
+
+    @property
+    def failures(self) -> list[NodeEnd]:
+        return [end for end in self.ends if end.failed]
 
 
 class Span(Struct, omit_defaults=True, gc=False):
@@ -89,6 +127,7 @@ class Span(Struct, omit_defaults=True, gc=False):
     hold_codes: dict[int, int] = {}
     suspensions: int = 0
     suspended_seconds: float = 0.0
+    gang: Gang | None = None
 
     @property
     def count(self) -> int:
@@ -168,6 +207,9 @@ class Run(Struct, omit_defaults=True):
     checkpoint_wanted: bool = False
     warning: str = ""
     remarks: int = 0
+    node: int | None = None
+    is_ready: bool = False
+    was_stopped: bool = False
 
     @property
     def may_be_alive(self) -> bool:

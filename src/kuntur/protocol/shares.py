@@ -24,6 +24,8 @@ ObstacleKind = Literal[
     "requirements",
     "start",
     "limit_too_small",
+    "gang_too_large",
+    "gang_waiting",
     "quota_too_small",
     "out_of_service",
     "owners",

@@ -36,6 +36,7 @@ def with_rules(fixed: state.Settings, settings: Settings) -> state.Settings:
         sharing=settings.sharing,
         policy=settings.policy,
         mail=settings.mail,
+        gang_grace_seconds=settings.gang_grace_seconds,
         history_days=settings.history_days,
         history_records=settings.history_records,
     )

@@ -37,6 +37,7 @@ class Settings(Struct, frozen=True):
     sharing: SharingRules
     policy: PolicyRules
     mail: MailRules
+    gang_grace_seconds: float
     history_days: float
     history_records: int
     transfers: TransferLimits
@@ -75,6 +76,7 @@ def load_settings(home: Home, path: str | None, *, desktop: bool = False) -> Set
         sharing=read_sharing(knobs),
         policy=read_policy(knobs),
         mail=read_mail(knobs, knobs.text("UID_DOMAIN") or host),
+        gang_grace_seconds=5 if (grace := knobs.real("KUNTUR_PARALLEL_GRACE")) is None else grace,
         history_days=365 if (days := knobs.real("KUNTUR_HISTORY_DAYS")) is None else days,
         history_records=knobs.number("KUNTUR_HISTORY_RECORDS") or 5_000_000,
         transfers=read_transfer_limits(knobs),

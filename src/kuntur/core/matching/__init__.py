@@ -7,14 +7,16 @@ vacancies           which machine a job gets
 reservations        room that is saved up for a job
 overtaking          when a large job gets a reservation
 preemption          room that is taken from running jobs
+gangs, packing      room for all the nodes of a parallel job
 claims              what a run is told and charged
 market              the state that these share
 rounds              one walk through the lines
 matchmaker          the face that the rest of the core sees
 """
 
+from kuntur.core.matching.claims import Match
+from kuntur.core.matching.gangs import GangMatch
 from kuntur.core.matching.groups import REQUESTS
 from kuntur.core.matching.matchmaker import Matchmaker
-from kuntur.core.matching.rounds import Match
 
-__all__ = ["REQUESTS", "Match", "Matchmaker"]
+__all__ = ["REQUESTS", "GangMatch", "Match", "Matchmaker"]

@@ -42,6 +42,7 @@ class Backlog:
         self.groups: dict[int, Group] = {}
         self.lines: dict[str, SortedList[Place]] = {}
         self.fresh: dict[Group, None] = {}
+        self.new_gangs: set[int] = set()
         self.unsorted: deque[tuple[Job, range]] = deque()
         self._significant = ALWAYS_SIGNIFICANT
         self._resources: frozenset[str] = frozenset()
@@ -86,6 +87,9 @@ class Backlog:
         job = self.queue.job(span)
         if job.run:
             return  # Released while its run is still being stopped. The eviction brings it back here.
+        if job.cluster.is_gang:
+            self.new_gangs.add(span.cluster)
+            return
         procs = range(span.start, span.stop)
         if span.count > SORTED_AT_ONCE and any(job.varies(key) for key, _ in self._signature(job)):
             job = job.frozen()
@@ -105,7 +109,7 @@ class Backlog:
             return
         entries = self._entries.setdefault(span.cluster, {})
         self._jobs_entered += len(some)
-        templates = _templates(job, some)
+        templates = templates_of(job, some)
         for signature, procs in self.partition(job, some).items():
             self._serial += 1
             if group := self._by_signature.get(signature):
@@ -228,7 +232,7 @@ class Backlog:
                 yield procs[first], index - first
 
 
-def _templates(job: Job, procs: range) -> tuple[str, ...]:
+def templates_of(job: Job, procs: range) -> tuple[str, ...]:
     job.proc = procs[0]
     keys = {name.lower() for name, text in job.ad().items() if "$$(" in text}
     return tuple(sorted(keys.union(map(str.lower, job.block.columns) if len(procs) > 1 else ())))

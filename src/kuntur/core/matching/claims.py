@@ -1,6 +1,7 @@
 """What a run takes with it from the match: its charges, its resources' ids, and `$$()` filled in."""
 
 import re
+from typing import NamedTuple
 
 from kuntur.classad.engine import (
     ERROR,
@@ -17,11 +18,12 @@ from kuntur.classad.engine import (
 )
 from kuntur.core import values
 from kuntur.core.job import Job, Scalar
-from kuntur.core.machine import Offer
+from kuntur.core.machine import Machine, Offer
 from kuntur.core.matching.groups import Group, Weights
 from kuntur.core.reach import reach
 from kuntur.protocol.jobs import Ad
 from kuntur.protocol.link import Hold
+from kuntur.protocol.records import Span
 from kuntur.protocol.resources import Claim, Resources
 
 # HTCondor gives this hold no code of its own.
@@ -39,6 +41,16 @@ _FILE_LISTS = ("transferinput", "transferoutput", "transfercheckpoint", "outputd
 # The scheduler's own texts, which may quote a `$$()` that could not be expanded.
 _REASONS = ("lastholdreason", "releasereason")
 _MORE_THAN_A_NAME = re.compile(r"^\.|[/\\,;=:\x00-\x1f]|^\s*$|^\s")
+
+
+class Match(NamedTuple):
+    """With a `hold`, the job must be held instead of started."""
+
+    span: Span
+    machine: Machine
+    allocation: Resources
+    claim: Claim
+    hold: Hold | None = None
 
 
 class _Unexpandable(Exception):

@@ -8,10 +8,12 @@ from kuntur.core.clock import Now
 from kuntur.core.job import PLAIN_LITERAL, Job
 from kuntur.core.machine import Machine, Offer
 from kuntur.core.matching import overtaking
+from kuntur.core.matching.claims import Match
+from kuntur.core.matching.gangs import TIME_LIMITS, GangMatch, Gangs
 from kuntur.core.matching.groups import EVERYTHING, HEAD_LINE, Group, Signature
 from kuntur.core.matching.market import Market
 from kuntur.core.matching.preemption import Preemption, submitter_of
-from kuntur.core.matching.rounds import Match, Round
+from kuntur.core.matching.rounds import Round
 from kuntur.core.queue import Journal, Queue
 from kuntur.core.reach import reach
 from kuntur.core.sharing import SharingRules
@@ -30,6 +32,7 @@ class Matchmaker:
     ) -> None:
         self.market = Market(queue, journal, snapshot, rules, now)
         self._backlog = self.market.backlog
+        self.gangs = Gangs(self.market)
         self._preemption = Preemption(self.market)
         self._wall = now.wall
         self._must_divide = True
@@ -111,6 +114,7 @@ class Matchmaker:
         self._must_divide = True
         self.suitable.clear()
         self.market.judge.forget(machine)
+        self.gangs.forget()
         self._watch(machine)
         self.stir(machine)
         offer = Offer(machine, machine.capacity)
@@ -141,6 +145,7 @@ class Matchmaker:
 
     def forget_refusals(self) -> None:
         self.market.judge.forget()
+        self.gangs.forget()
         self.market.gates.wake_all()
         self.suitable.clear()
 
@@ -154,6 +159,9 @@ class Matchmaker:
         market.accounts.every_second(now.wall)
         market.gates.every_second(now.steady)
         overtaking.review(market, now)
+        for machine in market.reservations.for_gang:
+            if not machine.is_willing:
+                self.stir(machine)
         if not market.rules.considers_preemption or not self._backlog.lines:
             return []
         return list(self._preemption.victims(list(machines), now))
@@ -178,7 +186,7 @@ class Matchmaker:
                 self.market.gates.wake_all()
         self._must_divide = False
 
-    def matches(self, machines: Collection[Machine], now: Now) -> Iterator[Match]:
+    def matches(self, machines: Collection[Machine], now: Now) -> Iterator[Match | GangMatch]:
         """Each job must be started, or else taken out of the line, before the next one is asked for.
 
         A caller that stops early must stir every machine.
@@ -190,13 +198,25 @@ class Matchmaker:
             self._divide(machines)
         market.judge.trim(len(backlog.groups))
         last_try, self._is_behind = market.judge.tries + TRIES_AT_ONCE, False
-        while market.stirred or backlog.fresh:
+        if backlog.new_gangs:
+            backlog.attend_to(TIME_LIMITS, set())
+        if self.gangs.holder and not self.gangs.holder.is_waiting:
+            self.gangs.refresh()
+        while market.stirred or backlog.fresh or backlog.new_gangs:
+            if has_gangs := bool(self.gangs.parties or backlog.new_gangs):
+                yield from self.gangs.begin_round(machines, now.wall)
             stirred, market.stirred = market.stirred, {}
             fresh, backlog.fresh = backlog.fresh, {}
             if HEAD_LINE in backlog.lines:
-                yield from Round(market, machines, stirred, fresh, now, last_try, on_head=True).matches()
+                yield from Round(
+                    market, self.gangs, machines, stirred, fresh, now, last_try, on_head=True
+                ).matches()
             if backlog.lines:
-                yield from Round(market, machines, stirred, fresh, now, last_try, on_head=False).matches()
+                yield from Round(
+                    market, self.gangs, machines, stirred, fresh, now, last_try, on_head=False
+                ).matches()
+            if has_gangs:
+                yield from self.gangs.end_round()
             if market.judge.tries >= last_try:
                 self._is_behind = True
                 return

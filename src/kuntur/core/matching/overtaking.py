@@ -29,7 +29,7 @@ def protect(
 ) -> bool:
     """Reserves the machine for a group that found no room, if one has a better right than `overtaker`."""
     reservations = market.reservations
-    if not most or machine in reservations.on:
+    if not most or machine in reservations.on or machine in reservations.for_gang:
         return False
     return _move_here(market, overtaker, machine, most, now) or _reserve_here(
         market, passed, overtaker, machine, most, now

@@ -40,11 +40,16 @@ def gap(machine: Machine, need: Resources) -> float:
 
 
 class Reservations:
-    """A machine has one at most. Reserved CPUs count towards their submitter's share."""
+    """A machine has one at most. Reserved CPUs count towards their submitter's share.
+
+    `for_gang` is what is saved up for one parallel job. Those who hold one kind ignore the other, so that
+    neither can wait for the other.
+    """
 
     def __init__(self, accounts: Accounts) -> None:
         self._accounts = accounts
         self.on: dict[Machine, Reservation] = {}
+        self.for_gang: dict[Machine, Resources] = {}
         self.of: dict[Group, list[Reservation]] = {}
         self._counts: Counter[str] = Counter()
 
@@ -53,9 +58,10 @@ class Reservations:
 
     def room(self, machine: Machine) -> Resources:
         """What the machine has for jobs that hold no reservation on it."""
-        if (held := self.on.get(machine)) is None:
-            return machine.free
-        return machine.free - held.need
+        free = machine.free
+        if saved := self.for_gang.get(machine):
+            free -= saved
+        return free - held.need if (held := self.on.get(machine)) else free
 
     def add(self, reservation: Reservation) -> None:
         group = reservation.group

@@ -8,22 +8,12 @@ from typing import NamedTuple
 from kuntur.core.clock import Now
 from kuntur.core.machine import Machine, Offer
 from kuntur.core.matching import claims, overtaking
+from kuntur.core.matching.claims import Match
+from kuntur.core.matching.gangs import GangMatch, Gangs
 from kuntur.core.matching.groups import HEAD_LINE, Group, Place, Signature
 from kuntur.core.matching.market import Market
 from kuntur.core.matching.vacancies import Vacancies
-from kuntur.protocol.link import Hold
-from kuntur.protocol.records import Span
-from kuntur.protocol.resources import Claim, Resources
-
-
-class Match(NamedTuple):
-    """With a `hold`, the job must be held instead of started."""
-
-    span: Span
-    machine: Machine
-    allocation: Resources
-    claim: Claim
-    hold: Hold | None = None
+from kuntur.protocol.resources import Resources
 
 
 class Choice(NamedTuple):
@@ -41,6 +31,7 @@ class Round:
     def __init__(
         self,
         market: Market,
+        gangs: Gangs,
         machines: Collection[Machine],
         stirred: Iterable[Machine],
         fresh: Iterable[Group],
@@ -50,6 +41,7 @@ class Round:
         on_head: bool,
     ) -> None:
         self._market = market
+        self._gangs = gangs
         self._machines = machines
         self._now = now
         self._last_try = last_try
@@ -77,8 +69,14 @@ class Round:
     def _is_over(self) -> bool:
         return not self._stirred.offers and not (self._fresh and self._everywhere.offers)
 
-    def matches(self) -> Iterator[Match]:
+    def matches(self) -> Iterator[Match | GangMatch]:
         while not self._is_over and (choice := self._choose()):
+            if not self._on_head and self._gangs.is_ahead_of(choice.group):
+                yield from self._gangs.next_turn()
+                for vacancies in self._in_use():
+                    for each in list(vacancies.offers):
+                        vacancies.update(each)
+                continue
             machine = choice.offer.machine
             if not self._is_overtaking(choice):
                 if match := self._take(self._preferred(choice) if machine.is_choosy else choice):
@@ -86,13 +84,15 @@ class Round:
                 # Requirements can want a machine to have little left.
                 if match and machine.is_open:
                     self._market.stirred[machine] = None
-            self._stirred.update(machine)
-            if self._has_looked_everywhere:
-                self._everywhere.update(machine)
+            for vacancies in self._in_use():
+                vacancies.update(machine)
+
+    def _in_use(self) -> list[Vacancies]:
+        return [self._stirred, self._everywhere] if self._has_looked_everywhere else [self._stirred]
 
     def _choose(self) -> Choice | None:
         market = self._market
-        if self._stirred.widest.cpus < 1 and not self._fresh:
+        if self._stirred.widest.cpus < 1 and not self._fresh and not self._gangs.holder:
             return self._choose_among_holders()
         for account in market.accounts.in_order(self._reached, self._now.wall):
             for group in market.backlog.line(account.name, self._reached[account.name]):
@@ -120,10 +120,12 @@ class Round:
             else:
                 market.backlog.fresh[group] = None
         held = market.reservations.of.get(group)
-        if not held and not vacancies.widest.covers(group.least):
+        spare = self._gangs.backfill(group) if self._gangs.holder and not self._on_head else None
+        if not held and not spare and not vacancies.widest.covers(group.least):
             self._passed[group] = None
             return None
-        return self._admit(group, chain(self._reserved_for(group) if held else (), vacancies.fitting(group)))
+        reserved = self._reserved_for(group) if held else ()
+        return self._admit(group, chain(reserved, vacancies.fitting(group), spare or ()))
 
     def _reserved_for(self, group: Group) -> Iterator[tuple[Offer, Resources]]:
         for reservation in self._market.reservations.of.get(group, ()):

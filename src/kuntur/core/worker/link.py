@@ -18,7 +18,7 @@ from kuntur.protocol.resources import Resources
 # A start that is merely slow, as behind an automounter, is left alone.
 HUNG_START_SECONDS = 5.0
 
-RunOrder = wire.Stop | wire.Suspend | wire.TakeCheckpoint | wire.Kept | wire.Deliver | wire.Forget
+RunOrder = wire.Go | wire.Stop | wire.Suspend | wire.TakeCheckpoint | wire.Kept | wire.Deliver | wire.Forget
 
 
 class Worker(Runs):
@@ -86,6 +86,9 @@ class Worker(Runs):
         elif isinstance(order, wire.Stop):
             tenancy.fate = order.fate
             self._stop(tenancy, Cause.STOPPED, order.gently, now)
+        elif isinstance(order, wire.Go):
+            if order.run in self._ready:
+                self._launch(tenancy, self._ready.pop(order.run), now)
         elif isinstance(order, wire.Suspend):
             wanted = tenancy.by_order if tenancy.cause else order.suspended
             self._suspend(tenancy, wanted, tenancy.by_policy, now)
@@ -142,9 +145,11 @@ class Worker(Runs):
             tenancy.delivery, tenancy.undeliverable = delivery, None
         if tenancy.undeliverable:
             self._reports.append(wire.DeliveryFailed(tenancy.order.run, delivery, tenancy.undeliverable))
-        elif not tenancy.busy and tenancy.cause is Cause.EXITED:
+        elif not tenancy.busy and tenancy.exit:
             tenancy.busy = True
-            only_streams = program.withholds_outputs(TextScope(tenancy.order.ad), tenancy.exit)
+            only_streams = tenancy.cause is Cause.EXITED and program.withholds_outputs(
+                TextScope(tenancy.order.ad), tenancy.exit
+            )
             self._effects.append(SendOutputs(tenancy.order.run, delivery, only_streams))
 
     def on_sent(self, run: int, delivery: int, hold: Hold | None) -> None:
@@ -225,7 +230,9 @@ class Worker(Runs):
         self._remember_results()
         self._stalls.probe()
         for tenancy in self.runs.values():
-            if tenancy.stage is Stage.PREPARING and not tenancy.busy and self.welcomed:
+            if tenancy.order.run in self._ready:
+                self._report(tenancy, now)
+            elif tenancy.stage is Stage.PREPARING and not tenancy.busy and self.welcomed:
                 self._prepare(tenancy)
             elif tenancy.stage is Stage.ENDED and not tenancy.delivery:
                 self._report(tenancy, now)

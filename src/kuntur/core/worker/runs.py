@@ -17,6 +17,9 @@ from kuntur.protocol.porter import Sight
 from kuntur.protocol.transfer import Failed, Interrupted
 
 USAGE_REPORT_SECONDS = 60.0
+NOTABLE_GROWTH = 1.1
+# Between SIGTERM and SIGKILL, for a node whose gang has finished and whose job states no time.
+FINISHING_SECONDS = 15.0
 ENDED_BY_SIGTERM = (Exit(15, by_signal=True), Exit(128 + 15))
 SUSPENDED = "suspended"
 
@@ -32,6 +35,7 @@ class Runs:
         self._effects: list[Effect] = []
         self._reports: list[wire.AnyReport] = []
         self._checkpoints: dict[int, Checkpoints] = {}
+        self._ready: dict[int, Sight | None] = {}
         self._stalls = Stalls(self._effects.append)
 
     def _prepare(self, tenancy: Tenancy) -> None:
@@ -43,13 +47,21 @@ class Runs:
     ) -> None:
         tenancy = self._no_longer_busy(run)
         if tenancy.stage is Stage.PREPARING:
-            tenancy.stage, tenancy.scratch = Stage.LAUNCHED, scratch
+            tenancy.scratch = scratch
             tenancy.usage = Usage(disk_kib=(size + 1023) // 1024, bytes_received=size)
-            terms = program.checkpoint_terms(tenancy.order, TextScope(tenancy.order.ad))
-            if terms.on_eviction or terms.exit or restored:
-                self._begin_checkpoints(tenancy, terms, restored, now)
-            # The keeper starts nothing past its deadline, and reports such a run as interrupted.
-            self._effects.append(Begin(run, tenancy.deadline))
+            if tenancy.order.waits:
+                self._ready[run] = restored
+                self._report(tenancy, now)
+            else:
+                self._launch(tenancy, restored, now)
+
+    def _launch(self, tenancy: Tenancy, restored: Sight | None, now: float) -> None:
+        tenancy.stage = Stage.LAUNCHED
+        terms = program.checkpoint_terms(tenancy.order, TextScope(tenancy.order.ad))
+        if terms.on_eviction or terms.exit or restored:
+            self._begin_checkpoints(tenancy, terms, restored, now)
+        # The keeper starts nothing past its deadline, and reports such a run as interrupted.
+        self._effects.append(Begin(tenancy.order.run, tenancy.deadline))
 
     def _begin_checkpoints(
         self, tenancy: Tenancy, terms: program.CheckpointTerms, restored: Sight | None, now: float
@@ -114,7 +126,11 @@ class Runs:
             self.cpu_seconds += tenancy.charge(usage)
             if tenancy.cause is None and tenancy.disk_hold():
                 self._kill(tenancy, Cause.OVER_LIMIT, now)
-            elif now >= tenancy.usage_due:
+            # Policies that read MemoryUsage must not wait a minute to hear of its growth.
+            elif (
+                now >= tenancy.usage_due
+                or tenancy.usage.resident_kib > tenancy.reported_kib * NOTABLE_GROWTH + 1024
+            ):
                 self._report(tenancy, now)
 
     def on_paused(self, report: Paused, now: float) -> None:
@@ -176,6 +192,8 @@ class Runs:
             cause, tenancy.hold = Cause.OVER_LIMIT, excess
         elif was_ended:
             cause, saves = cause or Cause.LEASE_EXPIRED, in_time
+            if cause is Cause.STOPPED and tenancy.fate is Fate.FINISHED:
+                tenancy.exit = report.exit
         elif report.failure:
             cause = Cause.MACHINE_FAULT if report.machine_at_fault else Cause.COULD_NOT_START
             tenancy.hold = report.failure
@@ -214,7 +232,7 @@ class Runs:
     def _stop(self, tenancy: Tenancy, cause: Cause, gently: bool, now: float) -> None:
         """A run that is not stopped gently, or whose job has been removed, loses its unsent checkpoint."""
         checkpoints = self._checkpoints.get(tenancy.order.run)
-        if checkpoints and (not gently or tenancy.fate is Fate.REMOVED):
+        if checkpoints and (not gently or tenancy.fate in (Fate.REMOVED, Fate.FINISHED)):
             checkpoints.drop()
         if not gently or tenancy.stage is not Stage.LAUNCHED:
             self._kill(tenancy, cause, now)
@@ -242,7 +260,10 @@ class Runs:
             self._follow(tenancy, now)
 
     def _signal(self, tenancy: Tenancy, grace: float, now: float) -> None:
-        number = program.kill_signal(TextScope(tenancy.order.ad), tenancy.fate) if grace else signal.SIGKILL
+        job = TextScope(tenancy.order.ad)
+        if tenancy.fate is Fate.FINISHED and job.lookup("jobmaxvacatetime") is None:
+            grace = min(grace, FINISHING_SECONDS)
+        number = program.kill_signal(job, tenancy.fate) if grace else signal.SIGKILL
         tenancy.grace_ends = now + grace if grace else 0.0
         self._effects.append(Terminate(tenancy.order.run, int(number), grace))
         self._end_suspension(tenancy, now)
@@ -252,6 +273,7 @@ class Runs:
 
     def _end(self, tenancy: Tenancy, cause: Cause, at: float, now: float) -> None:
         tenancy.stage, tenancy.cause, tenancy.ended = Stage.ENDED, cause, at
+        self._ready.pop(tenancy.order.run, None)
         if checkpoints := self._checkpoints.pop(tenancy.order.run, None):
             checkpoints.drop()
         # Most results are acknowledged within milliseconds, and are not worth a file until a heartbeat.
@@ -289,6 +311,7 @@ class Runs:
         if tenancy.executed is not None:
             age = max(0.0, now - tenancy.executed)
             execution = wire.Execution(tenancy.scratch, age, tenancy.usage)
+            tenancy.reported_kib = tenancy.usage.resident_kib
             # Often at first, when people watch and memory grows, and then seldom.
             tenancy.usage_due = now + min(age, USAGE_REPORT_SECONDS)
         if tenancy.stage is Stage.ENDED and tenancy.ended is not None and tenancy.cause is not None:
@@ -298,6 +321,8 @@ class Runs:
             if isinstance(last, wire.Running) and last.run == run and not last.warning:
                 self._reports.pop()
             self._reports.append(wire.Ended(run, tenancy.cause, age, execution, tenancy.exit, tenancy.hold))
+        elif run in self._ready:
+            self._reports.append(wire.Ready(run))
         elif execution:
             self._reports.append(
                 wire.Running(run, execution, tenancy.by_order, tenancy.by_policy, tenancy.warning)

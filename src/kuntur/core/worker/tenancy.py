@@ -35,6 +35,7 @@ class Tenancy(Struct, omit_defaults=True):
     fenced: float | None = None
     usage: Usage = Usage()
     usage_due: float = 0.0
+    reported_kib: int = 0
     cause: Cause | None = None
     exit: Exit | None = None
     hold: Hold | None = None

@@ -18,8 +18,8 @@ from kuntur.language.host import FileFacts, Host, Unanswered
 from kuntur.language.mistakes import BadValue, excerpt, located
 from kuntur.language.submit.draft import Draft
 from kuntur.language.submit.files import NULL_FILE, URL
-from kuntur.language.submit.program import NODE_MARK
 from kuntur.language.submit.series import Series, combine, has_marks, shortest, spread
+from kuntur.protocol.jobs import NODE_MARK
 
 JOBS_CHECKED_MAX = 1_000
 FILES_CHECKED_MAX = 10_000

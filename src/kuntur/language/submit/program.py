@@ -18,10 +18,7 @@ from kuntur.language.submit.series import (
     strings,
     with_macros_for_marks,
 )
-from kuntur.protocol.jobs import ABSENT, Ad
-
-# What $(Node) becomes in the parallel universe, until each node's number is known.
-NODE_MARK = "#pArAlLeLnOdE#"
+from kuntur.protocol.jobs import ABSENT, NODE_MARK, Ad
 
 
 class Universe(IntEnum):
