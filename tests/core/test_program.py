@@ -71,7 +71,12 @@ def test_vacate_terms(attributes, terms):
 
 def test_the_signal_follows_the_fate():
     job = scope(KillSig="SIGUSR1", RemoveKillSig="SIGINT")
-    assert [kill_signal(job, fate) for fate in Fate] == [signal.SIGUSR1, signal.SIGUSR1, signal.SIGINT]
+    assert [kill_signal(job, fate) for fate in Fate] == [
+        signal.SIGUSR1,
+        signal.SIGUSR1,
+        signal.SIGINT,
+        signal.SIGUSR1,
+    ]
     assert kill_signal(scope(HoldKillSig="SIGHUP"), Fate.HELD) == signal.SIGHUP
 
 

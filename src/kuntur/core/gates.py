@@ -61,7 +61,7 @@ def _obstacle(state: State, job: Job, machine: Machine) -> Deferral | Stuck | Ho
         return None
     lives = [] if runs.needs_transfer(state, job, machine) else [machine.host.life]
     caught = known.caught.get((job.span.cluster, job.proc))
-    if caught and caught.life in ("", *lives):
+    if caught and caught.life in ("", machine.host.life):
         return caught
     return traffic.first_covering(known.stalls_for(job.cluster.owner, lives), traffic.needed_paths(job))
 

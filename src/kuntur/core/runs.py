@@ -18,7 +18,6 @@ from kuntur.core.job import Job
 from kuntur.core.machine import Machine
 from kuntur.core.matching import Match
 from kuntur.core.state import State, Timer
-from kuntur.core.wording import outcome as outcome
 from kuntur.protocol import joblog
 from kuntur.protocol.courier import Discard
 from kuntur.protocol.jobs import DEFAULT_REQUESTS, Status

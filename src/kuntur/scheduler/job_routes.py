@@ -84,7 +84,7 @@ class JobRoutes:
         stuck, reason = analysis.unmatched(state, [spec.cluster for spec in submission.clusters])
         if stuck:
             others = f", and {stuck - 1:,} more will" if stuck > 1 else ""
-            warnings.append(f"{reason}. It will stay idle until a machine that suits it joins{others}.")
+            warnings.append(f"{reason}. It will stay idle until that changes{others}.")
         await self._engine.committed()
         if sum(spec.count for spec in submission.clusters) <= api.LOGGED_BEFORE_REPLY_MAX:
             await self._engine.logs_written(caller.user)

@@ -2,7 +2,7 @@
 
 import time
 
-from kuntur.core.runs import outcome
+from kuntur.core.wording import outcome
 from kuntur.protocol.keeper import Gone, Program
 from kuntur.protocol.link import Start
 from kuntur.system.logs import DATE_FORMAT, LogFile
