@@ -47,6 +47,7 @@ COMMANDS: dict[str, Command] = {
         "kuntur.cli.configuration:reconfig", "Read the configuration again", in_htcondor=True
     ),
     "chirp": Command("kuntur.cli.chirp:main", "From inside a job: reach its ad and files", in_htcondor=True),
+    "mpirun": Command("kuntur.cli.mpi.main:main", "From inside a parallel job: start an MPI program"),
     "fetchlog": Command("kuntur.cli.pool.machines:fetchlog", "Print a daemon's log", in_htcondor=True),
     "tail": Command("kuntur.cli.tail:main", "Show a running job's output", in_htcondor=True),
     "transfer_data": Command(
