@@ -31,12 +31,12 @@ class Family(NamedTuple):
 
 
 def _mca(**parameters: object) -> Variables:
-    """Open MPI 5 has its launcher's parameters under another prefix. Each version ignores the other's."""
-    return {
-        f"{project}_MCA_{name}": str(value)
-        for project in ("OMPI", "PRTE")
-        for name, value in parameters.items()
-    }
+    """By their names in Open MPI 4, and in Open MPI 5's launcher. Each ignores the other's."""
+    variables = {}
+    for name, value in parameters.items():
+        later = name.replace("plm_rsh", "plm_ssh").replace("orte_", "prte_").replace("oob_tcp_", "prte_")
+        variables[f"OMPI_MCA_{name}"] = variables[f"PRTE_MCA_{later}"] = str(value)
+    return variables
 
 
 def _launch_open_mpi(address: Address, hosts: Path, ranks: Sequence[int]) -> tuple[list[str], Variables]:
@@ -52,9 +52,9 @@ def _launch_open_mpi(address: Address, hosts: Path, ranks: Sequence[int]) -> tup
         plm_rsh_num_concurrent=len(ranks) + 1,
         orte_leave_session_attached=1,
         plm_rsh_pass_environ_mca_params=0,
-        routed="direct",
         # Other jobs have the machine's other CPUs, and binding would put them all on the first few.
         hwloc_base_binding_policy="none",
+        hwloc_default_binding_policy="none",
     )
     variables |= {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
     return ["--hostfile", str(hosts), "-n", str(sum(ranks)), "--wdir", "/"], variables
@@ -62,7 +62,7 @@ def _launch_open_mpi(address: Address, hosts: Path, ranks: Sequence[int]) -> tup
 
 def _open_mpi_settings(address: Address, folder: Path) -> Variables:
     # Files of shared memory are named after the machine, so in /dev/shm two nodes' would collide.
-    backing = {f"{user}_backing_directory": folder for user in ("btl_vader", "osc_sm", "osc_rdma")}
+    backing = {f"{user}_backing_directory": folder for user in ("btl_vader", "btl_sm", "osc_sm", "osc_rdma")}
     return {
         **_mca(oob_tcp_if_include=address.interface, btl_tcp_if_include=address.interface, **backing),
         # Makes a program that turns out to use MPICH fail, rather than run alone.
@@ -85,7 +85,7 @@ def _mpich_settings(address: Address, folder: Path) -> Variables:
         "FI_TCP_IFACE": address.interface,
         "FI_SOCKETS_IFACE": address.interface,
         # Makes a program that turns out to use Open MPI fail, rather than run alone.
-        "OMPI_MCA_ess": "the-launcher-is-not-Open-MPI's",
+        "OMPI_MCA_pml": "the-launcher-is-not-Open-MPI's",
     }
     # Naming a device would rule out the faster ones.
     if not any(Path("/sys/class/infiniband").glob("*")):
