@@ -64,5 +64,5 @@ def test_every_node_delivers_and_is_told_of(tmp_path, monkeypatch):
     for text in (why, ad["NodeOutcomes"], Path("job.log").read_text()):
         assert (text.count("was stopped because node 0 exited"), "removed" in text) == (2, False)
     events = [event for event in htcondor2.JobEventLog("job.log").events(0) if event.type == 15]
-    ends = {event["Node"]: event.get("TerminatedBySignal") or event["ReturnValue"] for event in events}
+    ends = {event["Node"]: max(event["TerminatedBySignal"], event["ReturnValue"]) for event in events}
     assert ends == {0: 0, 1: 7, 2: 1, 3: 9}
