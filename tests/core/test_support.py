@@ -9,6 +9,7 @@ import pytest
 import kuntur
 from kuntur.core import admission
 from kuntur.core.support import NOT_ACTED_ON, check_support
+from kuntur.errors import KunturError
 from kuntur.language.submit.commands import COMMANDS
 from kuntur.protocol.api import Submit
 from tests.language.submitting import echo
@@ -16,28 +17,25 @@ from tests.language.submitting import echo
 SOURCE = Path(kuntur.__file__).parent
 HARMLESS = {
     "labels and counters, which are only read": """CommittedSuspensionTime CondorVersion DAGManJobId
-        DAGNodeName ExecutableSize HoldReasonCode JobBatchId JobBatchName JobDescription JobSetName
-        JobSubmitFile
-        LastSuspensionTime MyType NumCkpts NumRestarts NumSystemHolds ProjectName TargetType TotalSuspensions
-        TransferInputSizeMB""",
-    "they act through Requirements": """CUDAVersion GPUsMaxCapability GPUsMinCapability GPUsMinMemory
-        GPUsMinRuntime RequireGPUs""",
-    "they qualify something that is warned about or refused": """AcctGroup AcctGroupUser AWSRegion
+        DAGNodeName ExecutableSize HoldReasonCode JobBatchId JobDescription JobSetName JobSubmitFile
+        LastSuspensionTime MyType NumCkpts NumRestarts NumSystemHolds ProjectName TargetType
+        TotalSuspensions""",
+    "it acts through Requirements": "CUDAVersion",
+    "it acts through OnExitRemove": "JobMaxRetries",
+    "they repeat MinHosts and the universe": "MaxHosts JobRequiresSandbox",
+    "they qualify something that is warned about or refused": """AWSRegion
         ContainerImage ContainerImageFullPath ContainerImageSource ContainerIsCommon ContainerServiceNames
-        ContainerTargetDir DeferralPrepTime DeferralWindow DelegateJobGSICredentialsLifetime DockerImage
+        ContainerTargetDir DelegateJobGSICredentialsLifetime DockerImage
         DockerNetworkType DockerOverrideEntrypoint DockerPullPolicy DockerSendCredentials EC2SecretAccessKey
-        EmailAttributes JobMachineAttrsHistoryLength JobMaxRetries JobRequiresSandbox JobStarterDebug
-        JobSuccessExitCode MaxHosts MinHosts NoopJobExitCode NoopJobExitSignal NotifyUser OnExitHoldReason
-        OnExitHoldSubCode PeriodicHoldReason PeriodicHoldSubCode TransferContainer WantDockerImage
-        WantFTOnCheckpoint WantSandboxImage WantSIF""",
-    "no job is preempted, and a freed slot takes its next job at once": """KeepClaimIdle MaxJobRetirementTime
-        WantGracefulRemoval""",
+        GPUsMaxCapability GPUsMinCapability GPUsMinMemory GPUsMinRuntime JobMachineAttrsHistoryLength
+        JobStarterDebug NoopJobExitCode NoopJobExitSignal TransferContainer WantDockerImage WantSandboxImage
+        WantSIF""",
+    "a freed slot takes its next job at once": "KeepClaimIdle",
     "the connection decides what is encrypted": """DontEncryptInputFiles DontEncryptOutputFiles
         EncryptInputFiles EncryptOutputFiles""",
-    "a single-user pool runs every job as its owner": "RunAsOwner",
-    "their names are put together where they are read": "RequestGPUs StreamErr StreamOut",
+    "their names are put together where they are read": """OnExitHoldReason OnExitHoldSubCode
+        PeriodicHoldReason PeriodicHoldSubCode RequestGPUs StreamErr StreamOut""",
     "it concerns only Windows": "LoadProfile",
-    "check_support refuses other values": "JobUniverse",
     "they look like job attributes and are not": "GlobalMemoryMb KiB MaxSupportedVersion MiB SandboxImage",
 }
 
@@ -61,6 +59,7 @@ def test_no_attribute_is_ignored_in_silence(produced):
     read = strings_in("core/**/*.py", "courier/**/*.py", "scheduler/*.py", "worker/**/*.py")
     harmless = " ".join(HARMLESS.values()).lower().split()
     assert {key for key in produced.difference(read, harmless) if not check_support([(key, ["7"])])} == set()
+    assert set(harmless) - (produced - read - NOT_ACTED_ON.keys()) == set(), "these need no excuse any more"
 
 
 def test_the_warnings_are_spelt_as_the_language_spells_them(produced):
@@ -98,9 +97,33 @@ def test_a_plain_submit_file_gets_no_warning(tmp_path):
         "coresize = 0",
         "max_transfer_output_mb = 10",
         "docker_image = debian",
+        "require_gpus = Capability > 7\nrequest_gpus = 1",
         "noop_job = $(rule)\nqueue rule in (false, true)",
     ],
 )
 def test_a_command_that_is_not_acted_on_is_named_once(tmp_path, line):
     (warning,) = warnings(tmp_path, line)
     assert line.split()[0] in warning
+
+
+@pytest.mark.parametrize(
+    ("lines", "words"),
+    [
+        ("universe = parallel\nmachine_count = 2\nmax_idle = 1", "max_idle has no effect in the parallel"),
+        ("universe = local\ncheckpoint_interval = 1m", "checkpoint_interval has no effect in the local"),
+        ("universe = scheduler\nrequest_gpus = 1", "request_gpus has no effect in the scheduler"),
+        ("output = https://example.org/out", "output names a URL"),
+        ('transfer_output_remaps = "a = s3://bucket/a"', "transfer_output_remaps names a URL"),
+        ("use_scitokens = true", "use_scitokens has no effect"),
+    ],
+)
+def test_a_command_that_cannot_work_for_this_job_is_named(tmp_path, monkeypatch, lines, words):
+    monkeypatch.delenv("BEARER_TOKEN_FILE", raising=False)
+    (warning,) = echo(tmp_path, lines).warnings
+    assert words in warning
+
+
+def test_an_impossible_cron_time_is_refused(tmp_path):
+    assert warnings(tmp_path, "cron_minute = $(Item)\nqueue in (5, */10)") == []
+    with pytest.raises(KunturError, match="cron_minute cannot be '77'"):
+        warnings(tmp_path, "cron_minute = $(Item)\nqueue in (5, 77)")

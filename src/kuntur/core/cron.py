@@ -1,9 +1,11 @@
 """The times that a job's cron_ commands name."""
 
 import re
+from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
+from itertools import islice
 
-from kuntur.classad.engine import Scope, evaluate_attribute
+from kuntur.classad.engine import Scope, TextScope, evaluate_attribute
 from kuntur.errors import KunturError
 
 # Each attribute, its submit command, and its least and greatest value.
@@ -16,6 +18,8 @@ FIELDS = {
 }
 # The 29th of February can be eight years away.
 DAYS_AHEAD = 8 * 366
+# A job with a mistake beyond these is held when its turn comes.
+VALUES_CHECKED_MAX = 1000
 _TERM = re.compile(r"(?:\*|([0-9]{1,2})(?:-([0-9]{1,2}))?)(?:/([1-9][0-9]?))?")
 
 
@@ -37,6 +41,12 @@ def _field(job: Scope, key: str) -> list[int] | None:
             )
         chosen.update(range(first, last + 1, int(found[3] or 1)))
     return sorted(chosen)
+
+
+def check(key: str, texts: Iterable[str]) -> None:
+    """Raises KunturError for a value that the attribute `key` cannot have."""
+    for text in islice(filter(None, texts), VALUES_CHECKED_MAX):
+        _field(TextScope({key: text}), key)
 
 
 def next_time(job: Scope, after: int, utc_offset: int) -> int | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from kuntur.core import cron
 from kuntur.errors import KunturError
 from kuntur.protocol.jobs import ABSENT
 
@@ -42,6 +43,7 @@ NOT_ACTED_ON: dict[str, _Row] = {
     "primaryunixgroup": ("primary_unix_group", ()),
     "publicinputfiles": ("public_input_files", ()),
     "remoteiwd": ("remote_initialdir", ()),
+    "requiregpus": ("require_gpus or gpus_minimum_memory and its like (GPUs have no properties)", ()),
     "scitokensfile": ("scitokens_file", ()),
     "skipifdataflow": ("skip_if_dataflow", _OFF),
     "stacksize": ("stack_size", ()),
@@ -66,6 +68,11 @@ def check_support(attributes: Iterable[tuple[str, list[str]]]) -> list[str]:
         if key == "jobuniverse" and (others := set(texts) - {*RUNNABLE, ABSENT}):
             universe = UNIVERSES.get(min(others), min(others)[:20])
             raise KunturError(f"This release cannot run the {universe} universe. Use universe = vanilla.")
+        if key in cron.FIELDS:
+            try:
+                cron.check(key, texts)
+            except KunturError as error:
+                raise KunturError(f"{error}.") from None
         if row := NOT_ACTED_ON.get(key):
             command, harmless = row
             if any(text != ABSENT and text not in harmless for text in texts):

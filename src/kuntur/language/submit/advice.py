@@ -16,7 +16,7 @@ _DAG_KEYWORDS = ("job", "parent", "subdag", "splice", "script", "vars", "final",
 _FILE_COMMANDS = ("executable", "input", "output", "error", "log", "initialdir")
 _FOREIGN_COMMAND = re.compile(
     r"(?:arc|azure|cloud_label|ec2|gce|grid|jar|java_vm|vm|xen)_.*|batch_(?:extra.*|project|queue|runtime)"
-    r"|.*_oauth_(?:permissions|resource).*"
+    r"|.*_oauth_(?:permissions|resource).*|rendezvousdir|wantnametag"
 )
 _TRAILING_COMMENT = re.compile(r"\s#\s")
 

@@ -3,7 +3,7 @@
 from kuntur.classad import engine
 from kuntur.language import values
 from kuntur.language.mistakes import BadValue
-from kuntur.language.submit import files, policy, program, resources, series
+from kuntur.language.submit import files, futility, policy, program, resources, series
 from kuntur.language.submit.commands import COMMANDS
 from kuntur.language.submit.draft import Draft
 from kuntur.language.submit.requirements import Platform, set_requirements
@@ -46,6 +46,7 @@ def fill_in(draft: Draft, platform: Platform) -> None:
     _set_custom_attributes(draft)
     resources.set_gpu_constraints(draft)
     set_requirements(draft, universe, platform)
+    futility.warn(draft, universe)
 
 
 def _set_plain_commands(draft: Draft) -> None:

@@ -73,11 +73,14 @@ def _set_default_credentials(draft: Draft) -> None:
     if any(draft.read("use_x509userproxy", values.boolean)):
         proxy = environ.get("X509_USER_PROXY") or f"/tmp/x509up_u{draft.host.user_id()}"
         draft.set("x509userproxy", [string(proxy)])
-    wants_token = any(
-        draft.read("use_scitokens", lambda text: text.lower() == "auto" or values.boolean(text))
+    wishes = draft.read(
+        "use_scitokens", lambda text: "auto" if text.lower() == "auto" else values.boolean(text)
     )
-    if wants_token and (token := environ.get("BEARER_TOKEN_FILE")):
+    if any(wishes) and (token := environ.get("BEARER_TOKEN_FILE")):
         draft.set("ScitokensFile", [string(absolute(draft.host.cwd, token))])
+    elif True in wishes and not draft.has("scitokens_file"):
+        cause, remedy = "use_scitokens has no effect", "List the token's file in transfer_input_files"
+        draft.warn("use_scitokens", cause=cause, remedy=remedy, topic="no token")
 
 
 def _set_stream(draft: Draft, command: str, suffix: str) -> None:
