@@ -17,6 +17,8 @@ from tests.support.pools import personal_pool, script, until, write
         ("SEC_DEFAULT_AUTHENTICATION = REQUIRED", "invites and tokens"),
         ("MAX_HISTORY_LOG = 5", "KUNTUR_HISTORY_DAYS"),
         ("SLOT_TYPE_1 = cpus=1", "one partitionable slot"),
+        ("SLOT_WEIGHT = Memory", "as much as its CPUs"),
+        ("GROUP_QUOTA_bio = 5", "GROUP_NAMES lists no such group"),
         ("Half = 2\nNUM_CPUS = $(Half) * 2\nLOCAL_CONFIG_FILE = /dev/null", None),
     ],
 )

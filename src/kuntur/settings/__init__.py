@@ -14,7 +14,7 @@ from kuntur.language.config import read_config
 from kuntur.protocol.configuration import Knob
 from kuntur.protocol.courier import TransferLimits
 from kuntur.settings.knobs import Knobs
-from kuntur.settings.machine import MachineSettings, read_machine
+from kuntur.settings.machine import POLICY_KNOBS, MachineSettings, read_machine
 from kuntur.settings.mail import read_mail
 from kuntur.settings.policy import read_policy
 from kuntur.settings.sharing import read_resources, read_sharing
@@ -96,5 +96,32 @@ def load_settings(home: Home, path: str | None, *, desktop: bool = False) -> Set
         "EXECUTE": home.join("execute"),
         "SPOOL": home.join("spool"),
         "LOG": home.join("log"),
+        **_in_force(settings),
     }
     return replace(settings, knobs=knobs.listing(implied))
+
+
+def _in_force(settings: Settings) -> dict[str, str]:
+    """So that `config_val` can tell the defaults of knobs that nothing sets."""
+    machine, sharing, transfers = settings.machine.attributes, settings.sharing, settings.transfers
+    found = {
+        **{name: machine.get(name, default) for name, default in POLICY_KNOBS.items()},
+        **{name: machine[name] for name in ("MachineMaxVacateTime", "MaxJobRetirementTime")},
+        "RANK": machine["Rank"],
+        "PRIORITY_HALFLIFE": sharing.half_life,
+        "DEFAULT_PRIO_FACTOR": sharing.default_factor,
+        "NICE_USER_PRIO_FACTOR": sharing.nice_factor,
+        "PREEMPTION_REQUIREMENTS": sharing.preemption_requirements or "false",
+        "NEGOTIATOR_CONSIDER_PREEMPTION": str(sharing.considers_preemption).lower(),
+        "MAX_CONCURRENT_UPLOADS": transfers.inputs,
+        "MAX_CONCURRENT_DOWNLOADS": transfers.outputs,
+        "BYTES_REQUIRED_TO_QUEUE_FOR_TRANSFER": transfers.small_bytes,
+        "MAX_DEFAULT_LOG": settings.log_bytes,
+        "EMAIL_DOMAIN": settings.mail.domain,
+        "KUNTUR_MAIL_DIGEST_JOBS": settings.mail.digest_jobs,
+        "KUNTUR_ENFORCE_DEFAULT_REQUESTS": str(settings.policy.enforce_default_requests).lower(),
+        "KUNTUR_PARALLEL_GRACE": settings.gang_grace_seconds,
+        "KUNTUR_HISTORY_DAYS": settings.history_days,
+        "KUNTUR_HISTORY_RECORDS": settings.history_records,
+    }
+    return {name: str(value).removesuffix(".0") for name, value in found.items()}

@@ -13,6 +13,8 @@ from kuntur.protocol.configuration import Knob
 from kuntur.protocol.jobs import Ad
 from kuntur.settings import foreign
 
+_PER_GROUP = ("GROUP_QUOTA_", "GROUP_PRIO_FACTOR_", "GROUP_ACCEPT_SURPLUS_", "GROUP_AUTOREGROUP_")
+
 
 class Knobs:
     def __init__(self, config: Config) -> None:
@@ -75,6 +77,8 @@ class Knobs:
     def _complaint(self, name: str) -> str:
         if likely := closest(name.lower(), tuple(sorted(self.read)), cutoff=0.9):
             return f"there is no knob {name}. Did you mean {likely.upper()}?"
+        if name.upper().startswith(_PER_GROUP):
+            return f"{name} has no effect, since GROUP_NAMES lists no such group."
         return foreign.explain(name) or f"there is no knob {name}, and nothing uses it as a macro."
 
     def listing(self, implied: Mapping[str, str]) -> list[Knob]:
