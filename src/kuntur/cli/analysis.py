@@ -73,3 +73,5 @@ def _verdict(analysis: Analysis, hold_reason: str) -> Iterator[str]:
         yield f"{analysis.able:,} of {count_of(analysis.machines, 'machine')} could run it.\n"
         if analysis.obstacle:
             yield f"It {printable(analysis.obstacle)}.\n"
+        if analysis.remedy:
+            yield f"{printable(analysis.remedy)}\n"

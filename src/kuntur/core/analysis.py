@@ -119,9 +119,9 @@ def _analysis(state: State, job: Job, group: Group, first: int, count: int) -> A
     if found is None and status is Status.IDLE:
         found = _passing(state, group, (job.cluster.id, first), suitable)
     texts = {job.spelling(key): text for key, text in group.signature if text}
-    sentence = found.sentence if found else ""
+    sentence, remedy = (found.sentence, found.remedy) if found else ("", "")
     machines, able = (1, 1) if group.on_head else (len(offers), able)
-    return Analysis(job.cluster.id, first, count, status, texts, conditions, machines, able, sentence)
+    return Analysis(job.cluster.id, first, count, status, texts, conditions, machines, able, sentence, remedy)
 
 
 def obstacle(state: State, job: Job) -> Obstacle:

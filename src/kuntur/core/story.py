@@ -41,7 +41,8 @@ def tell(job: Job, now: Now) -> Iterator[str]:
         yield f"Time lost: {period(lost)} of {period(span.wall_seconds)}."
     if span.suspensions:
         times = f"{span.suspensions:,} time{'s' * (span.suspensions > 1)}"
-        yield f"Suspended {times}, for {period(span.suspended_seconds)} in all."
+        ongoing = now.wall - run.suspended if run and run.suspended is not None else 0
+        yield f"Suspended {times}, for {period(span.suspended_seconds + ongoing)} in all."
     if span.checkpoints and span.status not in (Status.COMPLETED, Status.REMOVED):
         newest = span.checkpoints[0]
         yield f"Its last checkpoint ({size(newest.size)}) was saved {period(now.wall - newest.time)} ago."

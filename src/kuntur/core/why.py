@@ -1,11 +1,12 @@
 """One plain answer for a job in any state, and the commands that mend it."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from kuntur.classad.engine import quote
-from kuntur.core import analysis, files, gangs, gates, nodes, policy, story, values, wording
+from kuntur.classad.engine import parse, quote, references, to_old
+from kuntur.core import analysis, files, gangs, gates, materialization, nodes, policy, story, values, wording
 from kuntur.core.job import Job
 from kuntur.core.matching import REQUESTS
 from kuntur.core.queue import has_succeeded
@@ -21,6 +22,8 @@ from kuntur.units import period, size
 FINDINGS_MAX = 20
 # Working out why a kind of job is idle means trying it on every machine.
 IDLE_KINDS_MAX = 200
+# A command names this many stretches of jobs by choice, and this many if nothing else tells them apart.
+STRETCHES_FEW, STRETCHES_MAX = 3, 20
 
 RELEASE = "kuntur release JOBS"
 _PARTICULARS = re.compile(r"[0-9]+|\S*[/@]\S*")
@@ -32,8 +35,10 @@ _HOLD_REMEDIES = {
     HoldCode.SUBMITTED_ON_HOLD: RELEASE,
     HoldCode.JOB_DURATION: _LONGER.format("AllowedJobDuration"),
     HoldCode.EXECUTE_DURATION: _LONGER.format("AllowedExecuteDuration"),
-    HoldCode.MISSED_DEFERRAL: f"let it start late: kuntur qedit JOBS DeferralWindow 1000000; {RELEASE}",
+    HoldCode.MISSED_DEFERRAL: f"let it start late: kuntur qedit JOBS DeferralWindow 'time()'; {RELEASE}",
 }
+_OWN_RULE = re.compile(r"The job attribute (PeriodicHold|OnExitHold) ")
+_THE_JOB = re.compile(r"^The job (?!attribute )")
 
 
 class Answer(NamedTuple):
@@ -52,6 +57,7 @@ class Inquiry:
     def __init__(self, state: State) -> None:
         self._state = state
         self._findings: dict[tuple[Status, str], Finding] = {}
+        self._stretches: dict[tuple[Status, str], list[tuple[int, int, int]]] = {}
         self._others = 0
         self._idle: dict[object, Answer] = {}
 
@@ -60,17 +66,18 @@ class Inquiry:
         for start, stop in ranges:
             while start < stop:
                 answer, end = job.stretch(start, stop, self._answer)
-                self._count(job, answer, end - start)
+                self._count(job, answer, start, end)
                 start = end
                 yield
 
-    def _count(self, job: Job, answer: Answer, count: int) -> None:
-        key = (job.span.status, answer.kind)
+    def _count(self, job: Job, answer: Answer, start: int, stop: int) -> None:
+        key, count = (job.span.status, answer.kind), stop - start
         if (finding := self._findings.get(key)) is not None:
             finding.count += count
             finding.story = []
         elif len(self._findings) >= FINDINGS_MAX:
             self._others += count
+            return
         else:
             stderr = files.path_of(job, "err") if answer.shows_stderr and not job.is_spooled else None
             if stderr and job.cluster.is_gang:
@@ -85,17 +92,34 @@ class Inquiry:
                 [values.readable(note) for note in _notes(self._state, job)],
                 quote(stderr.decode(errors="surrogateescape")) if stderr else "",
                 list(story.tell(job, self._state.now)) if count == 1 else [],
-                answer.constraint or f"JobStatus == {job.span.status:d}",
+                answer.constraint,
             )
+        stretches = self._stretches.setdefault(key, [])
+        if stretches and stretches[-1][::2] == (job.span.cluster, start):
+            start = stretches.pop()[1]
+        if len(stretches) < STRETCHES_MAX:
+            stretches.append((job.span.cluster, start, stop))
 
     def result(self) -> Findings:
+        """A finding's constraint goes into `rm` commands, so it should pick no other finding's jobs."""
+        uses = Counter(finding.constraint for finding in self._findings.values())
+        statuses = Counter(status for status, _ in self._findings)
+        for key, finding in self._findings.items():
+            stretches, status = self._stretches[key], key[0]
+            is_telling = finding.constraint and uses[finding.constraint] == 1 and not self._others
+            if statuses[status] == 1 and not self._others and len(stretches) > STRETCHES_FEW:
+                finding.constraint = f"JobStatus == {status:d}"
+            elif len(stretches) <= STRETCHES_FEW or not is_telling:
+                finding.constraint = " || ".join(_among(*stretch) for stretch in stretches)
         return Findings(sorted(self._findings.values(), key=lambda finding: -finding.count), self._others)
 
     def _answer(self, job: Job) -> Answer:
         state, span = self._state, job.span
         if span.latent:
             sentence = "is kept out of the queue by max_materialize or max_idle until earlier jobs make room"
-            return Answer("latent", sentence)
+            limits = (job.spelling(key) for key in sorted(materialization.KEYS) if job.text(key))
+            remedy = f"to let more in: kuntur qedit JOBS {' '.join(f'{name} NUMBER' for name in limits)}"
+            return Answer("latent", sentence, (remedy,))
         if span.status is Status.COMPLETED:
             return _completed(state, job)
         if span.status is Status.REMOVED:
@@ -110,6 +134,10 @@ class Inquiry:
         state = self._state
         deferred = gates.deferral(state, job)
         if isinstance(deferred, gates.Deferral) and state.now.wall < deferred.prepare:
+            if references(parse(text := job.text("deferraltime") or "0")).volatile:
+                sentence = f"will never start: its deferral_time, {to_old(text)}, moves on with the clock"
+                remedy = f"give it a fixed time: kuntur qedit JOBS DeferralTime {deferred.start}"
+                return Answer("receding", sentence, (remedy,))
             return _deferred(state, deferred.start)
         if (stuck := job.stuck()) and stuck.path != files.log_path(job):
             return _stuck(state, "waits for", stuck)
@@ -129,6 +157,11 @@ class Inquiry:
                 kind, found.sentence, (remedy,) * bool(remedy), constraint=_alike(job)
             )
         return self._idle[signature]
+
+
+def _among(cluster: int, start: int, stop: int) -> str:
+    procs = f"ProcId == {start}" if stop == start + 1 else f"ProcId >= {start} && ProcId < {stop}"
+    return f"ClusterId == {cluster} && {procs}"
 
 
 def _alike(job: Job) -> str:
@@ -168,8 +201,13 @@ def _completed(state: State, job: Job) -> Answer:
         more = f", and {len(others) - 1:,} more failed" * (len(others) > 1)
         sentence += f", but node {others[0].node} {others[0].outcome}{more}"
         outcome += " with failed nodes"
-    collect = ("collect its files: kuntur transfer_data JOBS",) * (job.is_spooled and _is_queued(state, job))
-    return Answer(outcome, sentence, collect, shows_stderr=not has_succeeded(job))
+    remedy = (
+        "collect its files: kuntur transfer_data JOBS"
+        if job.is_spooled
+        else "leave_in_queue keeps it in the queue; to let it go: kuntur rm JOBS"
+    )
+    remedies = (remedy,) * _is_queued(state, job)
+    return Answer(f"{outcome} {remedies}", sentence, remedies, shows_stderr=not has_succeeded(job))
 
 
 def _worst_node(job: Job) -> int:
@@ -200,7 +238,9 @@ def _held(state: State, job: Job, hold: Hold) -> Answer:
             else ("RequestMemory", 2 * max(used.memory_mib, given.memory))
         )
         remedy = f"ask for more: kuntur qedit JOBS {name} {amount}; {RELEASE}"
-    reason = hold.reason.removeprefix("The job ")
+    elif rule := _OWN_RULE.match(hold.reason):
+        remedy = f"mend the cause, or drop the rule: kuntur qedit JOBS {rule[1]} false; {RELEASE}"
+    reason = _THE_JOB.sub("", hold.reason)
     has_exited = hold.code in (HoldCode.OUTPUT_TRANSFER, HoldCode.JOB_POLICY) and job.span.exit is not None
     return Answer(
         f"{hold.code} {hold.subcode} {_PARTICULARS.sub('', reason)}",

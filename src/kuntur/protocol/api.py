@@ -250,3 +250,4 @@ class Analysis(Struct, frozen=True):
     machines: int
     able: int
     obstacle: str
+    remedy: str = ""
