@@ -208,6 +208,26 @@ READ_BY_HTCONDOR = [
     ),
     (log.FileTransfer(False, False, HOST), "FILE_TRANSFER", {"Type": 2, "Host": HOST}),
     (log.FileTransfer(True, True), "FILE_TRANSFER", {"Type": 6}),
+    (log.RemoteError(SLOT, "late", 0, 0, is_warning=True), "REMOTE_ERROR", {"CriticalError": 0}),
+    (log.Remark("half\n...\nway"), "GENERIC", {"Info": "half ... way"}),
+    (log.Remark("..."), "GENERIC", {"Info": '"..."'}),
+    (log.Remark(" ... "), "GENERIC", {}),
+    (log.Remark("...and so on"), "GENERIC", {"Info": "...and so on"}),
+    (log.Remark(""), "GENERIC", {}),
+    (log.Remark("x" * 1000), "GENERIC", {}),
+    (log.JobSuspended(), "JOB_SUSPENDED", {"NumberOfPIDs": 1}),
+    (log.JobUnsuspended(), "JOB_UNSUSPENDED", {}),
+    (log.AttributeChanged("JobPrio", "0", "5"), "ATTRIBUTE_UPDATE", {"Attribute": "JobPrio", "Value": "5"}),
+    (
+        log.NodeExecuting(2, log.JobExecuting(HOST, SLOT, "/tmp/a", {"Cpus": 2})),
+        "NODE_EXECUTE",
+        {"Node": 2, "ExecuteHost": HOST, "SlotName": SLOT},
+    ),
+    (
+        log.NodeTerminated(2, Exit(7), CpuTime(), 5, 6),
+        "NODE_TERMINATED",
+        {"Node": 2, "ReturnValue": 7, "SentBytes": 5, "TotalReceivedBytes": 6},
+    ),
 ]
 
 

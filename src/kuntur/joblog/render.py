@@ -127,6 +127,12 @@ def _executing(event: joblog.JobExecuting) -> str:
     )
 
 
+def _remark(event: joblog.Remark) -> str:
+    text = _line(event.text)
+    # HTCondor's reader takes three dots after the header for the end of the event.
+    return f'"{text}"\n' if text.strip() == "..." else f"{text}\n"
+
+
 def _evicted(event: joblog.JobEvicted) -> str:
     report, reason = event.report, _optional("\t", event.reason)
     usage = (
@@ -239,7 +245,7 @@ _EVENTS: Mapping[type[joblog.Event], tuple[int, Callable[[Any], str]]] = {
     joblog.JobEvicted: (4, _evicted),
     joblog.JobTerminated: (5, _terminated),
     joblog.ImageSizeUpdated: (6, _image_size_updated),
-    joblog.Remark: (8, lambda event: f"{_line(event.text)}\n"),
+    joblog.Remark: (8, _remark),
     joblog.JobAborted: (9, _aborted),
     # The scheduler does not learn how many processes a job has.
     joblog.JobSuspended: (10, lambda _: "Job was suspended.\n\tNumber of processes actually suspended: 1\n"),
