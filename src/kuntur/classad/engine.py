@@ -4,7 +4,7 @@ from kuntur.classad.errors import ExpressionError
 from kuntur.classad.frames import Evaluation, Frame
 from kuntur.classad.parser import parse, parse_old
 from kuntur.classad.references import References, conjuncts, disjuncts, equated, references
-from kuntur.classad.scopes import EMPTY, Scope, TextScope
+from kuntur.classad.scopes import EMPTY, Scope, TextScope, binding
 from kuntur.classad.spelling import is_attribute_name, quote
 from kuntur.classad.syntax import Expr, Literal, as_expr
 from kuntur.classad.times import AbsTime, RelTime
@@ -24,6 +24,7 @@ __all__ = [
     "Scope",
     "TextScope",
     "Val",
+    "binding",
     "conjuncts",
     "disjuncts",
     "equated",

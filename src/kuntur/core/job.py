@@ -8,9 +8,9 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from kuntur.classad.engine import Expr, ExpressionError, parse, references, value_text
+from kuntur.classad.engine import Expr, ExpressionError, binding, parse, references, value_text
 from kuntur.core import files, traffic
-from kuntur.core.job_attributes import KEPT, NUMBERED, STALL_KEYS, SUBMITTED_AT_FIRST
+from kuntur.core.job_attributes import KEPT, NUMBERED, OF_FIRST_START, STALL_KEYS, SUBMITTED_AT_FIRST
 from kuntur.core.job_attributes import KEPT_KEYS as KEPT_KEYS
 from kuntur.core.job_attributes import node_outcomes as node_outcomes
 from kuntur.core.traffic import Stuck, Traffic
@@ -24,7 +24,7 @@ from kuntur.protocol.jobs import (
     JobBlock,
     Status,
 )
-from kuntur.protocol.records import ClusterRecord, Run, Span
+from kuntur.protocol.records import ClusterRecord, Phase, Run, Span
 
 T = TypeVar("T")
 Scalar = bool | int | float | str
@@ -35,6 +35,7 @@ PLAIN_LITERAL = re.compile(r'0|[1-9][0-9]{0,17}|"[^"\\\x00-\x1f]{0,4096}"|true|f
 
 # The most jobs that are judged one by one before the caller gets a chance to do other work.
 STRETCH_JOBS = 500
+SHORT_TEXT = 1000
 
 # Most of a job's counters and times are those of the job before it.
 _spelt = lru_cache(maxsize=1024, typed=True)(value_text)
@@ -52,6 +53,11 @@ def _parse(text: str) -> Expr:
         return parse("error")
 
 
+@lru_cache(maxsize=4096)
+def _short_binding(text: str) -> Expr | Scalar:
+    return binding(_parse(text))
+
+
 class Cluster:
     """A submitted cluster, indexed for look-ups that ignore case.
 
@@ -61,6 +67,7 @@ class Cluster:
     __slots__ = (
         "_firsts",
         "_layers",
+        "first_ad",
         "id",
         "is_gang",
         "keys",
@@ -83,6 +90,7 @@ class Cluster:
         self._firsts = [block.first for block in record.spec.blocks]
         self._layers = [_layer(block.ad, block.columns) for block in record.spec.blocks]
         self.is_gang: bool = self.layer.get("jobuniverse", ("", ""))[1] == PARALLEL_UNIVERSE
+        self.first_ad: tuple[JobBlock, Ad] | None = None
         self.keys = set(self.layer).union(*self._layers)
 
     def block_of(self, proc: int) -> tuple[JobBlock, Layer]:
@@ -127,7 +135,7 @@ class Job:
             if value is not None or key not in SUBMITTED_AT_FIRST:
                 return value
         text = self._submitted(key)
-        return _parse(text) if text else None
+        return (_short_binding(text) if len(text) < SHORT_TEXT else _parse(text)) if text else None
 
     def text(self, key: str) -> str:
         """The attribute's expression, or ABSENT."""
@@ -212,6 +220,33 @@ class Job:
         )
 
     def ad(self) -> Ad:
+        if not self._is_starting_for_the_first_time():
+            return self._whole_ad()
+        # Such jobs differ in little, and to read every attribute of each would slow short jobs down.
+        known = self.cluster.first_ad
+        if known is None or known[0] is not self.block:
+            known = self.cluster.first_ad = (self.block, self._whole_ad())
+        ad = known[1].copy()
+        for name, column in self.block.columns.items():
+            if name.lower() not in KEPT_KEYS:
+                ad[name] = self.block.cell(column, self.proc)
+                if not ad[name]:
+                    del ad[name]
+        for name, read in OF_FIRST_START:
+            if (kept := read(self)) is None:
+                ad.pop(name, None)
+            else:
+                ad[name] = kept.text if isinstance(kept, Expr) else _spelt(kept)
+        return ad
+
+    def _is_starting_for_the_first_time(self) -> bool:
+        run, span, known = self.run, self.span, self.cluster.traffic
+        if run is None or run.phase is not Phase.STARTING or run.node is not None or run.claim.attributes:
+            return False
+        is_quiet = not known.is_stuck and run.id not in known.moving and span.status is Status.RUNNING
+        return is_quiet and span.edition == 1 and span.last_hold is None and self.block.count > 1
+
+    def _whole_ad(self) -> Ad:
         ad = {}
         for key, (name, value) in (self.cluster.layer | self._layer).items():
             if key not in KEPT and (

@@ -167,3 +167,12 @@ SUBMITTED_AT_FIRST = frozenset({"diskusage", "imagesize"})
 NUMBERED = frozenset({"procid", "globaljobid"})
 STALL_KEYS = frozenset({"stuckpath", "stucksince"})
 KEPT_KEYS = frozenset(KEPT) - SUBMITTED_AT_FIRST
+# All that can differ between two jobs of a block as they first start.
+OF_FIRST_START = [
+    KEPT[key]
+    for key in (
+        *("procid", "globaljobid", "remotehost", "startdipaddr", "transferringinput", "transferringoutput"),
+        *("cpusprovisioned", "memoryprovisioned", "diskprovisioned"),
+        *("enteredcurrentstatus", "jobstartdate", "jobcurrentstartdate", "shadowbday"),
+    )
+]

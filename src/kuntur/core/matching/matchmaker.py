@@ -128,6 +128,7 @@ class Matchmaker:
     def observe(self, machine: Machine, conditions: dict[str, int | float]) -> None:
         """Takes in the numbers of a machine's ad that change."""
         if (conditions or machine.conditions) and machine.observe(conditions):
+            self.market.judge.forget_fits()
             self._watch(machine)
 
     def _watch(self, machine: Machine) -> None:

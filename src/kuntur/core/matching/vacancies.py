@@ -23,6 +23,8 @@ class Judge:
         self.tries = 0
         self._refusals: dict[Machine, dict[Resources, set[int]]] = {}
         self._refusal_count = 0
+        self._second = 0
+        self._fits: dict[tuple[Group, Machine, Resources], Resources] = {}
         self.reconfigure(rules)
 
     def reconfigure(self, rules: SharingRules) -> None:
@@ -34,14 +36,23 @@ class Judge:
             return None
         if (known := self._refusals.get(offer.machine)) and group.number in known.get(offer.size, ()):
             return None
+        # A freed slot mostly gets a job like its last. An answer that is under a second old is good enough.
+        if int(wall) != self._second:
+            self._second, self._fits = int(wall), {}
+        question = (group, offer.machine, offer.size)
         self.tries += 1
-        if request := group.fit(offer, wall):
+        if request := self._fits.get(question) or group.fit(offer, wall):
+            self._fits[question] = request
             return request
         self._refusals.setdefault(offer.machine, {}).setdefault(offer.size, set()).add(group.number)
         self._refusal_count += 1
         return None
 
+    def forget_fits(self) -> None:
+        self._fits = {}
+
     def forget(self, machine: Machine | None = None) -> None:
+        self.forget_fits()
         if machine is None:
             self._refusals.clear()
             self._refusal_count = 0
