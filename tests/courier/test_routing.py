@@ -1,6 +1,6 @@
 import pytest
 
-from kuntur.courier.routing import mount_of, parse_mount_points
+from kuntur.system.mounts import mount_of, parse_mount_points
 
 TABLE = b"""1 0 8:1 / / rw - ext4 /dev/sda1 rw
 2 1 0:2 / /data rw - nfs server:/data rw

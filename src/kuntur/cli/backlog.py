@@ -2,28 +2,40 @@
 
 import os
 import threading
+from contextlib import closing, suppress
+from functools import cache
 
 from kuntur.classad.engine import quote
+from kuntur.client.lookout import Lookout
 from kuntur.client.pool import connect
 from kuntur.errors import KunturError
+from kuntur.language.host import Host, Unanswered
 from kuntur.protocol.api import LogBacklog, LogQuery
 
 
 def log_backlog(path: str, seconds: float) -> LogBacklog:
     """A pool that is there but says nothing for `seconds` may have entries, and is taken to have one."""
     answers = [LogBacklog(1, "it does not answer")]
-    asking = threading.Thread(target=lambda: answers.append(_ask(path)), daemon=True)
+    spellings = _spellings(os.path.abspath(path))
+    asking = threading.Thread(target=lambda: answers.append(_ask(spellings)), daemon=True)
     asking.start()
     asking.join(min(seconds, threading.TIMEOUT_MAX))
     return answers[-1]
 
 
-def _ask(path: str) -> LogBacklog:
+@cache
+def _spellings(path: str) -> frozenset[str]:
+    """The pool knows a log by the path that its submit file gave, and follows no links."""
+    with suppress(Unanswered), closing(Lookout(Host(cwd="/"))) as lookout:
+        return frozenset({path, lookout.real_path(path)})
+    return frozenset({path})
+
+
+def _ask(spellings: frozenset[str]) -> LogBacklog:
     """Nothing is pending if no pool answers: the log may well be another pool's, or HTCondor's."""
     try:
         pool = connect()
-        # The pool knows a log by the path that its submit file gave, and follows no links.
-        for spelling in {os.path.abspath(path), os.path.realpath(path)}:
+        for spelling in spellings:
             if (backlog := pool.log_backlog(LogQuery(quote(spelling)))).entries:
                 return backlog
     except KunturError:

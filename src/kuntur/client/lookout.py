@@ -1,4 +1,4 @@
-"""Looks at a submission's files from a child process, which can be left behind if a file system hangs.
+"""Looks at a job's files from a child process, which can be left behind if a file system hangs.
 
 A thread would not do: one that is stuck in the kernel keeps its whole process from exiting.
 """
@@ -27,7 +27,7 @@ GLANCE_MILLISECONDS = 10
 LINKS_MAX = 40
 
 Call = tuple[Any, ...]
-"""A method of Host, a path, and further arguments."""
+"""A method of Host or one of `_LOOKS`, a path, and further arguments."""
 
 
 class Lookout(Host):
@@ -63,6 +63,14 @@ class Lookout(Host):
 
     def create(self, path: str) -> None:
         self._answer("create", path)
+
+    def tail(self, path: str, size: int) -> bytes | str:
+        """The end of a plain file, or else why not."""
+        tail: bytes | str = self._answer("tail", self._absolute(path), size)
+        return tail
+
+    def real_path(self, path: str) -> str:
+        return str(self._answer("real_path", self._absolute(path)))
 
     def _answer(self, *call: Any) -> Any:
         if call not in self._answers:
@@ -173,12 +181,27 @@ def _serve(host: Host, line: int, position: memoryview) -> NoReturn:
         os._exit(0)
 
 
+def _tail(path: str, size: int) -> bytes | str:
+    # Opening anything but a plain file could block.
+    if not os.path.isfile(path):
+        return "not written"
+    try:
+        with open(path, "rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - size))
+            return file.read(size)
+    except OSError as error:
+        return error.strerror or "unreadable"
+
+
+_LOOKS: dict[str, Callable[..., Any]] = {"tail": _tail, "real_path": os.path.realpath}
+
+
 def _perform(host: Host, calls: list[Call], position: memoryview) -> list[tuple[bool, Any]]:
     """Stops at the first refusal."""
     answers: list[tuple[bool, Any]] = []
     for position[0], (method, *arguments) in enumerate(calls):
         try:
-            value = getattr(host, method)(*arguments)
+            value = (_LOOKS.get(method) or getattr(host, method))(*arguments)
         except BadValue as mistake:
             return [*answers, (True, (mistake.cause, mistake.remedy))]
         answers.append((False, tuple(value) if isinstance(value, tuple) else value))

@@ -16,7 +16,8 @@ from kuntur.core.files import STDERR, STDOUT
 from kuntur.courier import orders, relay, remote_files, spool
 from kuntur.courier.intake import Intake
 from kuntur.courier.journals import Journals
-from kuntur.courier.routing import NoAccount, Router
+from kuntur.courier.routing import NoAccount, Router, Trip
+from kuntur.courier.sickness import Stuck
 from kuntur.courier.traffic import Busy, Traffic, Transfer, break_connection
 from kuntur.protocol.courier import (
     Cargo,
@@ -129,6 +130,7 @@ class Connections:
     def _transfer(self, transfer: Transfer, plan: FilePlan) -> None:
         grant = transfer.grant
         code = HoldCode.OUTPUT_TRANSFER if transfer.ask.output else HoldCode.INPUT_TRANSFER
+        trip = Trip(self._router, grant.owner, grant.run, transfer.attend)
         try:
             self._traffic.admit(transfer)
             account = self._router.account(grant.owner)
@@ -136,12 +138,12 @@ class Connections:
                 with blaming(grant.spool, transfer.ask.size):
                     spool.open_folder(grant.spool, account)
             if transfer.ask.cargo is Cargo.CHIRP:
-                remote_files.relay(transfer, self._router, plan)
+                remote_files.relay(transfer, trip, plan)
             elif transfer.ask.output:
-                self._take_files(transfer, plan)
+                self._take_files(transfer, trip, plan)
             else:
-                relay.send_inputs(transfer, self._router, plan)
-        except Busy as error:
+                relay.send_inputs(transfer, trip, plan)
+        except (Busy, Stuck) as error:
             # The worker tries again at its next heartbeat.
             if not transfer.is_accepted:
                 transfer.peer.send(Interrupted(str(error)))
@@ -152,7 +154,7 @@ class Connections:
         except relay.Undeliverable as failure:
             _refuse(transfer, failure.hold)
 
-    def _take_files(self, transfer: Transfer, plan: FilePlan) -> None:
+    def _take_files(self, transfer: Transfer, trip: Trip, plan: FilePlan) -> None:
         ask, grant = transfer.ask, transfer.grant
         salt = digest_of(ask.ticket.encode()).hex()[:32]
         call = WriteOutputs(grant.run, salt, ask.cargo, ask.size, plan.directory.startswith(self._spool))
@@ -168,7 +170,7 @@ class Connections:
             elif grant.run:
                 journal = stack.enter_context(closing(self._journals.open(grant.run, ask.cargo)))
                 journal.owner, journal.salt = grant.owner, salt
-            manifest = stack.enter_context(Intake(transfer, self._router, plan, call, journal)).receive()
+            manifest = stack.enter_context(Intake(transfer, trip, plan, call, journal)).receive()
         if ask.cargo is Cargo.FILES and not grant.spool:
             transfer.is_staged = True
             self._report(Staged(grant.run, grant.owner, manifest))

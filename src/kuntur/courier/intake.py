@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from kuntur.core.files import Destinations
 from kuntur.courier.journals import Journal
 from kuntur.courier.relay import Undeliverable
-from kuntur.courier.routing import Router
+from kuntur.courier.routing import Trip
 from kuntur.courier.traffic import Transfer
 from kuntur.protocol.courier import Cargo, FilePlan, Manifest, Rename
 from kuntur.protocol.link import Hold, HoldCode
@@ -31,6 +31,7 @@ from kuntur.system.wire import Broken
 from kuntur.transfer.errors import FileError, blaming
 from kuntur.transfer.pipe import Pipe
 from kuntur.transfer.receiving import ITEMS
+from kuntur.transfer.temporaries import path_of
 
 # A run's manifest has each path twice, and must fit in the scheduler's memory and in one stored record.
 PATHS_BYTES_MAX = 128 << 20
@@ -44,11 +45,11 @@ class Intake(ExitStack):
     """Receives one transfer's files. Without a `journal`, a later try starts afresh."""
 
     def __init__(
-        self, transfer: Transfer, router: Router, plan: FilePlan, call: WriteOutputs, journal: Journal | None
+        self, transfer: Transfer, trip: Trip, plan: FilePlan, call: WriteOutputs, journal: Journal | None
     ) -> None:
         super().__init__()
         self._transfer = transfer
-        self._router = router
+        self._trip = trip
         self._plan = plan
         self._destinations = Destinations(plan)
         self._call = call
@@ -60,6 +61,7 @@ class Intake(ExitStack):
     def receive(self) -> Manifest:
         """Raises Undeliverable, or Broken if another try may succeed."""
         transfer, lane = self._transfer, None
+        self._trip.foresee(self._plan.remaps.values())
         transfer.announce(self._call.size)
         transfer.expect(self._call.size)
         self._take_stock()
@@ -83,9 +85,9 @@ class Intake(ExitStack):
     def _take_stock(self) -> None:
         """Tells the worker what we hold."""
         earlier = self._journal.places if self._journal else {}
-        parts = places_by_mount(self._router, earlier)
-        home = self._router.mount(self._plan.directory)
-        if self._call.cargo is Cargo.CHECKPOINT:
+        parts = places_by_mount(self._trip, earlier)
+        home = self._trip.mount(self._plan.directory) if self._call.cargo is Cargo.CHECKPOINT else b""
+        if home:
             parts.setdefault(home, [])
         for mount, places in parts.items():
             # What was on its way to another checkpoint's folder can still serve as a source of blocks.
@@ -93,15 +95,17 @@ class Intake(ExitStack):
                 place: earlier[place] if self._place_of(earlier[place]) == place else b"" for place in places
             }
             basis = self._transfer.grant.basis if mount == home else b""
-            lane = self._open(mount, replace(self._call, basis=basis, earlier=names))
+            lane = self._open(
+                mount, places or [self._plan.directory], replace(self._call, basis=basis, earlier=names)
+            )
             while (names or basis) and isinstance(held := lane.receive(_inventory), Held):
                 self._transfer.step()
                 self._transfer.peer.put(held)
-        if self._call.cargo is Cargo.CHECKPOINT:
+        if home:
             self._lanes[home].put(Folder(self._plan.directory, 0o700))  # Even one with no files must exist.
 
-    def _open(self, mount: bytes, call: WriteOutputs) -> Pipe:
-        lane = self._router.stream(self._transfer.grant.owner, mount, self._transfer.attend)
+    def _open(self, mount: bytes, places: list[bytes], call: WriteOutputs) -> Pipe:
+        lane = self._trip.stream(mount, map(path_of, places))
         self._lanes[mount] = self.enter_context(lane)
         lane.send(call)
         return lane
@@ -122,8 +126,8 @@ class Intake(ExitStack):
             raise _refusal(f"the paths of its output files take more than {PATHS_BYTES_MAX >> 20} MB")
         if self._journal and isinstance(item, File):
             _note(self._journal, place, item)
-        mount = self._router.mount(place.replace(b"\0", b"/"))
-        return self._lanes.get(mount) or self._open(mount, self._call), replace(item, name=place)
+        mount = self._trip.mount_of_place(place)
+        return self._lanes.get(mount) or self._open(mount, [place], self._call), replace(item, name=place)
 
 
 def _note(journal: Journal, place: bytes, file: File) -> None:
@@ -137,10 +141,10 @@ def _note(journal: Journal, place: bytes, file: File) -> None:
         raise Undeliverable(error.hold(HoldCode.OUTPUT_TRANSFER)) from None
 
 
-def places_by_mount(router: Router, places: Iterable[bytes]) -> dict[bytes, list[bytes]]:
+def places_by_mount(trip: Trip, places: Iterable[bytes]) -> dict[bytes, list[bytes]]:
     parts: dict[bytes, list[bytes]] = {}
     for place in places:
-        parts.setdefault(router.mount(place.replace(b"\0", b"/")), []).append(place)
+        parts.setdefault(trip.mount_of_place(place), []).append(place)
     return parts
 
 

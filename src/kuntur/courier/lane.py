@@ -1,18 +1,17 @@
 """A courier's lane: the process that touches one owner's files on one mount."""
 
 import os
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 
 from msgspec import msgpack
 
 from kuntur.courier import job_log, remote_files, spool
 from kuntur.courier.digests import Digests
+from kuntur.courier.fences import Fences
+from kuntur.courier.hangs import Watch
 from kuntur.protocol.chirp import FileCall
 from kuntur.protocol.courier import (
     AppendLog,
-    Cargo,
     Discard,
     LogWritten,
     PruneCheckpoints,
@@ -27,67 +26,94 @@ from kuntur.protocol.transfer import (
     Accepted,
     Done,
     Failed,
+    Follow,
+    Followed,
     Large,
+    Purpose,
     ReadInputs,
     WriteOutputs,
     Written,
 )
+from kuntur.system import mounts
 from kuntur.system.wire import Wire
-from kuntur.transfer import lanes, outputs
+from kuntur.transfer import calls, lanes, outputs
 from kuntur.transfer.blocks import Inventory, digest_of
+from kuntur.transfer.calls import Call
 from kuntur.transfer.errors import FileError
-from kuntur.transfer.pipe import TICK_SECONDS, Pipe
+from kuntur.transfer.pipe import Pipe
 from kuntur.transfer.receiving import write_stream
 from kuntur.transfer.sending import Listing
-from kuntur.transfer.temporaries import Temporaries
+from kuntur.transfer.temporaries import Temporaries, path_of
 
-Call = AppendLog | Publish | Discard | PruneCheckpoints | ReadInputs | WriteOutputs | Abandon | FileCall
+Order = (
+    AppendLog | Publish | Discard | PruneCheckpoints | ReadInputs | WriteOutputs | Abandon | FileCall | Follow
+)
 
-_calls: msgpack.Decoder[Call] = msgpack.Decoder(Call)
+_purposes = msgpack.Decoder(Purpose)
+_orders: msgpack.Decoder[Order] = msgpack.Decoder(Order)
 _digests = Digests()
-_writers: set[tuple[str, Cargo]] = set()
-_writer_left = threading.Condition()
 
 
-def answer(wire: Wire) -> None:
-    front = Pipe(wire.connection)
-    call = front.receive(_calls)
-    if isinstance(call, AppendLog):
-        front.send(_append(call))
-    elif isinstance(call, Publish):
-        front.send(_publish(call))
-    elif isinstance(call, ReadInputs):
-        front.send(_read_inputs(call, front))
-    elif isinstance(call, WriteOutputs):
-        with _as_sole_writer(call, front):
-            _write_outputs(call, front)
-    elif isinstance(call, Abandon):
-        with _as_sole_writer(call.call, front):
-            Temporaries(call.call).discard()
-        front.send(Done())
-    elif isinstance(call, FileCall):
-        front.send(remote_files.perform(call))
-    elif isinstance(call, PruneCheckpoints):
-        spool.prune_checkpoints(call)
-    else:
-        outputs.discard(call.renames)
+class Lane:
+    def __init__(self, key: lanes.LaneKey) -> None:
+        self._mount = key.mount
+        self._table = mounts.Table()
+        self._fences = Fences(key.fences)
+        self.watch = Watch(key.mount, self._table)
 
+    def answer(self, wire: Wire) -> None:
+        front = Pipe(wire.connection)
+        with calls.serving(front.receive(_purposes)) as call:
+            front.on_tick = call.step
+            if (receipt := self._obey(front.receive(_orders), call, front)) is not None:
+                front.send(receipt)
 
-@contextmanager
-def _as_sole_writer(call: WriteOutputs, front: Pipe) -> Iterator[None]:
-    """The front does not wait for a try that it has cut off, which may be stuck in the middle of a write."""
-    key = call.salt, call.cargo
-    with _writer_left:
-        while not _writer_left.wait_for(lambda: key not in _writers, TICK_SECONDS):
-            front.check_open()
-        front.check_open()
-        _writers.add(key)
-    try:
-        yield
-    finally:
-        with _writer_left:
-            _writers.remove(key)
-            _writer_left.notify_all()
+    def _obey(self, order: Order, call: Call, front: Pipe) -> object:
+        match order:
+            case AppendLog():
+                calls.at(order.path)
+                with self._fences.around(order.path, call, front):
+                    if not (written := _append(order)).error:
+                        self.watch.note_write()
+                return written
+            case Follow():
+                return Followed([self._follow(*pair) for pair in order.paths.items()])
+            case Publish():
+                calls.at(order.renames[0].target)
+                with self._fences.around(order.renames[0].temporary, call, front):
+                    return _publish(order)
+            case ReadInputs():
+                call.inputs = [wanted.source for wanted in order.inputs]
+                return _read_inputs(order, front)
+            case WriteOutputs():
+                with self._around_temporaries(order, call, front):
+                    if _write_outputs(order, front):
+                        self.watch.note_write()
+            case Abandon():
+                with self._around_temporaries(order.call, call, front):
+                    Temporaries(order.call).discard()
+                return Done()
+            case FileCall():
+                calls.at(order.path)
+                return remote_files.perform(order)
+            case PruneCheckpoints():
+                calls.at(order.folder)
+                spool.prune_checkpoints(order)
+            case Discard():
+                outputs.discard(order.renames)
+        return None
+
+    def _follow(self, written: bytes, text: bytes) -> tuple[bytes, int]:
+        calls.at(written)
+        return mounts.follow_links(text, self._mount, self._table)
+
+    def _around_temporaries(
+        self, order: WriteOutputs, call: Call, front: Pipe
+    ) -> AbstractContextManager[None]:
+        """The front does not wait for a try that it has cut off, which may hang in the middle of a write."""
+        calls.at(path_of(next(iter(order.earlier), b"")))
+        name = b"\0".join([order.salt.encode(), order.cargo.value.encode(), self._mount])
+        return self._fences.around(name, call, front)
 
 
 def _append(call: AppendLog) -> LogWritten:
@@ -115,6 +141,7 @@ def _read_inputs(call: ReadInputs, front: Pipe) -> Done | Failed:
     listing, held = Listing(), Inventory()
     try:
         for wanted in call.inputs:
+            calls.at(wanted.source)
             if not wanted.optional or os.path.lexists(wanted.source):
                 listing.add(wanted.source, wanted.name, executable=wanted.executable)
         large = _large_files(listing, call.cache_bytes, front)
@@ -132,14 +159,20 @@ def _large_files(listing: Listing, cache_bytes: int, front: Pipe) -> list[Large]
     """The largest that fit in the worker's cache."""
     sizes = {entry: entry.size for entry in listing.entries if entry.size and entry.size >= LARGE_BYTES}
     large: list[Large] = []
+
+    def check() -> None:
+        front.tick()
+        front.check_open()
+
     for entry, size in sorted(sizes.items(), key=lambda pair: -pair[1]):
         if size <= cache_bytes and len(large) < LARGE_FILES_MAX:
             cache_bytes -= size
-            large.append(Large(entry.name, size, digest_of(_digests.of(entry.source, front.check_open))))
+            large.append(Large(entry.name, size, digest_of(_digests.of(entry.source, check))))
     return large
 
 
-def _write_outputs(call: WriteOutputs, front: Pipe) -> None:
+def _write_outputs(call: WriteOutputs, front: Pipe) -> bool:
+    """Returns whether all has been written."""
     temporaries = Temporaries(call)
     whole = False
     try:
@@ -156,7 +189,14 @@ def _write_outputs(call: WriteOutputs, front: Pipe) -> None:
         # Only runs have journals.
         if not whole and not call.run:
             temporaries.discard()
+    return whole
+
+
+def main() -> None:
+    service = lanes.Service()
+    lane = Lane(service.key)
+    service.run(lane.answer, lambda: lane.watch.run(service.tell))
 
 
 if __name__ == "__main__":
-    lanes.serve(answer)
+    main()

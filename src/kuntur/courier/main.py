@@ -18,7 +18,8 @@ from msgspec import json, msgpack
 from kuntur.courier import orders, spool
 from kuntur.courier.connections import Connections
 from kuntur.courier.journals import Journals
-from kuntur.courier.routing import Router
+from kuntur.courier.routing import ROUTE_SECONDS, Router, Trip
+from kuntur.courier.sickness import Stuck
 from kuntur.courier.traffic import Traffic
 from kuntur.protocol.courier import (
     Activity,
@@ -36,11 +37,12 @@ from kuntur.protocol.courier import (
     Publish,
 )
 from kuntur.protocol.mail import SendMail
-from kuntur.system import children
+from kuntur.system import children, locks
 from kuntur.system.logs import start_logging
 from kuntur.system.wire import Broken, Wire
 
 ACTIVITY_SECONDS = 1.0
+GLANCE_SECONDS = 0.25
 DESCRIPTORS = 1 << 16
 
 _orders: msgpack.Decoder[CourierOrder | SendMail] = msgpack.Decoder(CourierOrder | SendMail)
@@ -118,19 +120,34 @@ class Courier:
         try:
             self._traffic.end(lambda transfer: transfer.grant.run == run)
             orders.abandon(self._router, self._journals, run, cargo)
+        except Stuck:
+            pass
         except OSError as error:
             logging.warning("Run %d: its temporaries could not be deleted yet: %s", run, error)
         finally:
             self._journals.release(run, cargo)
 
     def watch(self) -> None:
-        was_active = False
+        """Tells of a new stall at once, since a run that waits for it holds a slot."""
+        was_active, due = False, 0.0
+        told: set[tuple[str, bytes, int]] = set()
         while True:
-            time.sleep(ACTIVITY_SECONDS)
-            moving = self._traffic.tick()
-            if moving or was_active:
-                self._report(Activity(moving, {}))
-            was_active = bool(moving)
+            time.sleep(GLANCE_SECONDS)
+            stalls = self._router.stalls()
+            stuck = {(owner, stall.below, stall.run) for owner, own in stalls.items() for stall in own}
+            if stuck == told and time.monotonic() < due:
+                continue
+            _log_changes({below for _, below, _ in told}, {below for _, below, _ in stuck})
+            moving = self._traffic.tick({run for _, _, run in stuck if run})
+            if moving or stalls or was_active:
+                self._report(Activity(moving, stalls))
+            was_active, told = bool(moving or stalls), stuck
+            due = time.monotonic() + ACTIVITY_SECONDS - GLANCE_SECONDS / 2
+
+    def review_links(self) -> None:
+        while True:
+            time.sleep(ROUTE_SECONDS)
+            self._router.review_links()
 
     def admit(self, door: socket.socket) -> None:
         for connection in children.arrivals(door):
@@ -139,11 +156,20 @@ class Courier:
     def warm_up(self, owner: str, path: str) -> None:
         """Starts the likeliest lane now, so that the first job does not wait for it."""
         with suppress(Broken):
-            self._router.stream(owner, self._router.mount(os.fsencode(path))).connection.close()
+            Trip(self._router, owner).stream(
+                self._router.table.mount_of(os.fsencode(path)), ()
+            ).connection.close()
 
     def _report(self, report: CourierReport) -> None:
         with self._sending, suppress(Broken):
             self._scheduler.send(report)
+
+
+def _log_changes(before: set[bytes], now: set[bytes]) -> None:
+    for below in sorted(now - before):
+        logging.warning("%r does not answer.", os.fsdecode(below))
+    if before and not now:
+        logging.info("Every file system answers again.")
 
 
 def _in_thread(function: Callable[..., None], *arguments: object) -> None:
@@ -163,11 +189,14 @@ def main() -> None:
     threading.excepthook = _die
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, DESCRIPTORS), most))
+    # A lane drops a call whose courier has gone, so from now on none can begin an order of an earlier one.
+    locks.acquire(os.path.join(settings.lock_folder, "courier"), wait=True)
     courier = Courier(Wire(scheduler), settings)
     if not settings.multi_user:
         courier.warm_up("", os.path.expanduser("~"))
     _in_thread(courier.admit, door)
     _in_thread(courier.watch)
+    _in_thread(courier.review_links)
     courier.obey()
     os._exit(0)
 

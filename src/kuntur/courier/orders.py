@@ -12,7 +12,8 @@ from msgspec import msgpack
 from kuntur.core.values import readable
 from kuntur.courier.intake import places_by_mount
 from kuntur.courier.journals import Journals
-from kuntur.courier.routing import NoAccount, Router
+from kuntur.courier.routing import NoAccount, Router, Trip
+from kuntur.courier.sickness import Stuck
 from kuntur.protocol.courier import (
     ORDER_ROWS,
     AppendLog,
@@ -27,6 +28,7 @@ from kuntur.protocol.courier import (
 from kuntur.protocol.link import Hold, HoldCode
 from kuntur.protocol.transfer import Abandon, WriteOutputs
 from kuntur.transfer.sending import RECEIPTS
+from kuntur.transfer.temporaries import path_of
 
 LANE_RETRY_SECONDS = 0.5
 # The busier a log, the longer its receipt is held back, so that more entries share the next write and sync.
@@ -40,9 +42,11 @@ _publications = msgpack.Decoder(Published)
 
 def append(router: Router, order: AppendLog) -> LogWritten:
     try:
-        with router.stream(order.owner, router.mount(order.path)) as lane:
+        with Trip(router, order.owner).stream_for(order.path) as lane:
             lane.send(order)
             receipt = lane.receive(_log_receipts)
+    except Stuck as error:
+        return LogWritten(order.owner, order.path, 0, str(error))
     except OSError as error:
         receipt = LogWritten(order.owner, order.path, 0, readable(str(error)))
     if receipt.error:
@@ -53,49 +57,57 @@ def append(router: Router, order: AppendLog) -> LogWritten:
 
 
 def publish(router: Router, order: Publish, attend: Callable[[], None] = lambda: None) -> Published:
-    receipt = Published(order.run)
-    parts = list(_by_mount(router, order.renames).items())
-    while parts:
-        mount, renames = parts[-1]
+    receipt, trip = Published(order.run), Trip(router, order.owner, order.run, attend)
+    done: set[bytes] = set()
+    while True:
         attend()
         try:
-            with router.stream(order.owner, mount, attend) as lane:
-                lane.send(Publish(order.run, order.owner, renames))
-                if (answer := lane.receive(_publications)).failure:
-                    receipt = answer
-            parts.pop()
+            for mount, renames in _by_mount(trip, order.renames).items():
+                if mount not in done:
+                    with trip.stream(mount, (rename.target for rename in renames)) as lane:
+                        lane.send(Publish(order.run, order.owner, renames))
+                        if (answer := lane.receive(_publications)).failure:
+                            receipt = answer
+                    done.add(mount)
+            return receipt
         except NoAccount as error:
             return Published(order.run, Hold(str(error), HoldCode.OUTPUT_TRANSFER, errno.EPERM))
         except OSError as error:
-            log.warning("Run %d: renaming the outputs was interrupted: %s", order.run, error)
+            if not isinstance(error, Stuck):
+                log.warning("Run %d: renaming the outputs was interrupted: %s", order.run, error)
             time.sleep(LANE_RETRY_SECONDS)
-    return receipt
 
 
 def prune_checkpoints(router: Router, order: PruneCheckpoints) -> None:
-    with suppress(OSError), router.stream(order.owner, router.mount(order.folder)) as lane:
+    with suppress(OSError), Trip(router, order.owner).stream_for(order.folder) as lane:
         lane.send(order)
 
 
 def discard(router: Router, order: Discard) -> None:
-    for mount, renames in _by_mount(router, order.renames).items():
-        with suppress(OSError), router.stream(order.owner, mount) as lane:
-            lane.send(Discard(order.owner, renames))
+    """What this leaves goes when the run is abandoned."""
+    trip = Trip(router, order.owner)
+    with suppress(OSError):
+        for mount, renames in _by_mount(trip, order.renames).items():
+            with suppress(OSError), trip.stream(mount, (rename.target for rename in renames)) as lane:
+                lane.send(Discard(order.owner, renames))
 
 
 def abandon(router: Router, journals: Journals, run: int, cargo: Cargo) -> None:
     """Deletes a run's temporaries, and then their journal. Raises OSError."""
     journal = journals.open(run, cargo)
+    trip = Trip(router, journal.owner)
     with suppress(NoAccount):
-        for mount, places in places_by_mount(router, journal.places).items():
-            with router.stream(journal.owner, mount) as lane:
+        for mount, places in places_by_mount(trip, journal.places).items():
+            with trip.stream(mount, map(path_of, places)) as lane:
                 lane.send(Abandon(WriteOutputs(run, journal.salt, cargo, earlier=dict.fromkeys(places, b""))))
                 lane.receive(RECEIPTS)
     journals.delete(run, cargo)
 
 
-def _by_mount(router: Router, renames: list[Rename]) -> dict[bytes, list[Rename]]:
+def _by_mount(trip: Trip, renames: list[Rename]) -> dict[bytes, list[Rename]]:
+    """A rename follows no link in its last name."""
+    trip.foresee({os.path.dirname(rename.target) for rename in renames})
     parts: dict[bytes, list[Rename]] = {}
     for rename in renames:
-        parts.setdefault(router.mount(rename.target), []).append(rename)
+        parts.setdefault(trip.mount(os.path.dirname(rename.target)), []).append(rename)
     return parts

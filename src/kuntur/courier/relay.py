@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from msgspec import msgpack
 
 from kuntur.core.files import output_places
-from kuntur.courier.routing import Router
+from kuntur.courier.routing import Trip
 from kuntur.courier.traffic import Transfer
 from kuntur.protocol.courier import Cargo, FilePlan, Input
 from kuntur.protocol.link import Hold
@@ -33,13 +33,13 @@ class Undeliverable(Exception):
         self.hold = hold
 
 
-def send_inputs(transfer: Transfer, router: Router, plan: FilePlan) -> None:
+def send_inputs(transfer: Transfer, trip: Trip, plan: FilePlan) -> None:
     """One stream, whichever mounts the files are on. Raises Undeliverable, or Broken."""
     ask = transfer.ask
     with ExitStack() as stack:
         offers: list[tuple[Pipe, Accepted]] = []
-        for mount, steps in _by_mount(router, plan, ask.cargo).items():
-            lane = stack.enter_context(router.stream(transfer.grant.owner, mount, transfer.attend))
+        for mount, steps in _by_mount(trip, plan, ask.cargo).items():
+            lane = stack.enter_context(trip.stream(mount, map(_path_of, steps)))
             inputs = [step for step in steps if isinstance(step, Input)]
             places = [step for step in steps if isinstance(step, bytes)]
             lane.send(ReadInputs(inputs, places, ask.holds, ask.cache_bytes))
@@ -62,15 +62,20 @@ def send_inputs(transfer: Transfer, router: Router, plan: FilePlan) -> None:
     transfer.peer.send(Done())
 
 
-def _by_mount(router: Router, plan: FilePlan, cargo: Cargo) -> dict[bytes, list[bytes | Input]]:
+def _by_mount(trip: Trip, plan: FilePlan, cargo: Cargo) -> dict[bytes, list[bytes | Input]]:
     """The mount of the last input comes last, since a later file replaces an earlier one of its name."""
     steps: list[bytes | Input] = [*(output_places(plan) if cargo is Cargo.FILES else ()), *plan.inputs]
+    trip.foresee(map(_path_of, steps))
     parts: dict[bytes, list[bytes | Input]] = {}
     for step in steps:
-        mount = router.mount(step.source if isinstance(step, Input) else step)
+        mount = trip.mount(_path_of(step))
         parts[mount] = parts.pop(mount, [])
         parts[mount].append(step)
     return parts
+
+
+def _path_of(step: bytes | Input) -> bytes:
+    return step.source if isinstance(step, Input) else step
 
 
 def _pass_on(transfer: Transfer, lane: Pipe, held: Inventory) -> None:

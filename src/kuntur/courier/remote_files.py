@@ -3,15 +3,18 @@
 import errno
 import os
 import shutil
+import time
 
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from kuntur.courier.routing import Router
+from kuntur.courier.routing import Trip
+from kuntur.courier.sickness import Stuck
 from kuntur.courier.traffic import Transfer
 from kuntur.protocol.chirp import PIECE_BYTES, FileAnswer, FileCall
 from kuntur.protocol.courier import FilePlan
 from kuntur.protocol.transfer import Accepted, Done
+from kuntur.transfer.pipe import TICK_SECONDS, Pipe
 
 _OPEN_FLAGS = {"a": os.O_APPEND, "t": os.O_TRUNC, "c": os.O_CREAT, "x": os.O_EXCL}
 _ACCESS_FLAGS = {"r": os.R_OK, "w": os.W_OK, "x": os.X_OK}
@@ -20,14 +23,24 @@ _calls: msgpack.Decoder[FileCall | Done] = msgpack.Decoder(FileCall | Done)
 _answers = msgpack.Decoder(FileAnswer)
 
 
-def relay(transfer: Transfer, router: Router, plan: FilePlan) -> None:
+def relay(transfer: Transfer, trip: Trip, plan: FilePlan) -> None:
     transfer.accept(Accepted())
     roots = [plan.directory, *plan.remaps.values()]
     while isinstance(call := transfer.peer.receive(_calls), FileCall):
         path = os.path.join(plan.directory, call.path)
-        with router.stream(transfer.grant.owner, router.mount(path), transfer.attend) as lane:
+        with _await_lane(transfer, trip, path) as lane:
             lane.send(replace(call, path=path, roots=roots))
             transfer.peer.send(lane.receive(_answers))
+
+
+def _await_lane(transfer: Transfer, trip: Trip, path: bytes) -> Pipe:
+    """The job waits for a file system that hangs, as it would if it opened the file itself."""
+    while True:
+        try:
+            return trip.stream_for(path)
+        except Stuck:
+            time.sleep(TICK_SECONDS)
+            transfer.attend()
 
 
 def perform(call: FileCall) -> FileAnswer:

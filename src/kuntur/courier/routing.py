@@ -1,59 +1,63 @@
-"""Chooses a path's lane from its text and the mount table, since even `realpath` can hang."""
+"""Chooses a path's lane from its text and the mount table, since even `realpath` can hang.
 
-import hashlib
+Symbolic links are followed by lanes, each as far as its own mount goes.
+"""
+
 import os
-import re
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import NamedTuple
 
+from msgspec import msgpack
+
+from kuntur.courier.sickness import PATH_BYTES_MAX, Sickness
 from kuntur.protocol.keeper import Account
-from kuntur.system import accounts
+from kuntur.protocol.link import Stall
+from kuntur.protocol.transfer import Follow, Followed, Health, Purpose
+from kuntur.system import accounts, mounts
 from kuntur.system.wire import Broken
 from kuntur.transfer.lanes import LaneKey, Lanes
 from kuntur.transfer.pipe import Pipe
 
-MOUNT_TABLE_SECONDS = 1.0
+ROUTE_SECONDS = 5.0
+ROUTES_MAX = 20_000
+HOPS_MAX = 8
+
+_followed = msgpack.Decoder(Followed)
+_health = msgpack.Decoder(Health)
 
 
 class NoAccount(Broken):
     """The owner has lost their account since they submitted, so trying again is pointless."""
 
 
-def parse_mount_points(mountinfo: bytes) -> frozenset[bytes]:
-    fields = (line.split(b" ")[4] for line in mountinfo.splitlines())
-    return frozenset(
-        re.sub(rb"\\([0-7]{3})", lambda octal: bytes([int(octal[1], 8)]), field) for field in fields
-    )
+class Route(NamedTuple):
+    """`gate` is the part of a path's text that leads onto its mount: the mount point, or a link."""
+
+    mount: bytes
+    gate: bytes
+    good_until: float
 
 
-def mount_of(path: bytes, mount_points: frozenset[bytes]) -> bytes:
-    path = b"/" + os.path.normpath(path).lstrip(b"/")
-    while path != b"/" and path not in mount_points:
-        path = os.path.dirname(path)
-    return path
+class Way(NamedTuple):
+    """A path with some of its links replaced. Its last `kept` names are still as the user wrote them."""
+
+    text: bytes
+    kept: int
+    mount: bytes
 
 
 class Router:
     def __init__(self, lock_folder: str, multi_user: bool) -> None:
+        self.table = mounts.Table()
+        self.sickness = Sickness(self._gate)
         self._lanes = Lanes("kuntur.courier.lane")
         self._lock_folder = lock_folder
         self._multi_user = multi_user
-        self._mount_points: frozenset[bytes] = frozenset()
-        self._stale_at = 0.0
-
-    def mount(self, path: bytes) -> bytes:
-        if time.monotonic() >= self._stale_at:
-            with open("/proc/self/mountinfo", "rb") as table:
-                self._mount_points = parse_mount_points(table.read())
-            self._stale_at = time.monotonic() + MOUNT_TABLE_SECONDS
-        return mount_of(path, self._mount_points)
-
-    def stream(self, owner: str, mount: bytes, attend: Callable[[], None] = lambda: None) -> Pipe:
-        """Every call of a lane. `attend` is called each second for as long as it lasts, and may end it."""
-        account = self.account(owner)
-        name = f"{account.uid if account else os.geteuid()}-{hashlib.sha256(mount).hexdigest()[:16]}"
-        connection = self._lanes.call(LaneKey(account, os.path.join(self._lock_folder, name)))
-        return Pipe(connection, on_tick=attend)
+        self._routes: dict[tuple[str, bytes], Route] = {}
+        self._routes_lock = threading.Lock()
 
     def account(self, owner: str) -> Account | None:
         if not self._multi_user:
@@ -61,3 +65,117 @@ class Router:
         if (account := accounts.look_up(owner)) is None or account.uid == 0:
             raise NoAccount(f"the scheduler's machine has no ordinary account named {owner}")
         return account
+
+    def call(
+        self, purpose: Purpose, mount: bytes, paths: Iterable[bytes], attend: Callable[[], None]
+    ) -> Pipe:
+        account = self.account(purpose.owner)
+        fences = os.path.join(self._lock_folder, f"fences-{account.uid if account else os.geteuid()}")
+        key = LaneKey(account, fences, mount)
+        self.sickness.check(key, purpose, paths)
+        connection, lane = self._lanes.call_lane(key)
+
+        def on_tick() -> None:
+            attend()
+            if lane.is_doomed:
+                raise Broken("its lane was killed")
+
+        pipe = Pipe(connection, on_tick=on_tick)
+        pipe.put(purpose)
+        return pipe
+
+    def stalls(self) -> dict[str, list[Stall]]:
+        """Call often, from one thread."""
+        news = self._lanes.news()
+        return self.sickness.stalls({key: _health.decode(said) for key, said in news.items()})
+
+    def review_links(self) -> None:
+        """Notices that a link which led to a stuck mount now leads elsewhere. It may take any time."""
+        for owner, path in self.sickness.linked_paths():
+            with suppress(OSError):
+                Trip(self, owner).mount(path)
+
+    def recall(self, owner: str, path: bytes) -> Route | None:
+        return self._routes.get((owner, path))
+
+    def remember(self, owner: str, path: bytes, route: Route) -> None:
+        if len(path) <= PATH_BYTES_MAX:
+            with self._routes_lock:
+                if len(self._routes) >= ROUTES_MAX:
+                    self._routes = dict(list(self._routes.items())[ROUTES_MAX // 2 :])
+                self._routes.pop((owner, path), None)
+                self._routes[owner, path] = route
+
+    def _gate(self, owner: str, path: bytes, mount: bytes) -> bytes:
+        while (route := self.recall(owner, path)) is None and path != os.path.dirname(path):
+            path = os.path.dirname(path)
+        return route.gate if route and route.mount == mount else mount
+
+
+class Trip:
+    """The lane calls of one order or transfer, in all of which a path keeps its lane.
+
+    `attend` is called each second for as long as a call lasts, and may end it. Every method may raise
+    Broken, and raises Stuck instead of touching what is known to hang.
+    """
+
+    def __init__(
+        self, router: Router, owner: str, run: int = 0, attend: Callable[[], None] = lambda: None
+    ) -> None:
+        self._router = router
+        self._purpose = Purpose(owner, run)
+        self._attend = attend
+        self._mounts: dict[bytes, bytes] = {}
+
+    def stream(self, mount: bytes, paths: Iterable[bytes]) -> Pipe:
+        return self._router.call(self._purpose, mount, paths, self._attend)
+
+    def stream_for(self, path: bytes) -> Pipe:
+        return self.stream(self.mount(path), [path])
+
+    def mount(self, path: bytes) -> bytes:
+        self.foresee([path])
+        return self._mounts[path]
+
+    def mount_of_place(self, place: bytes) -> bytes:
+        """No link is followed in the part that a worker has named."""
+        chosen, table = place.partition(b"\0")[0], self._router.table
+        deepest = table.mount_of(place.replace(b"\0", b"/"))
+        return self.mount(chosen) if len(deepest) <= len(chosen) else deepest
+
+    def foresee(self, paths: Iterable[bytes]) -> None:
+        """Finds the mounts of all these, with one call for each mount on their way."""
+        router, now = self._router, time.monotonic()
+        ways: dict[bytes, Way] = {}
+        for path in paths:
+            if path in self._mounts:
+                continue
+            if not router.table.has_servers():
+                self._mounts[path] = router.table.mount_of(path)
+            elif (known := router.recall(self._purpose.owner, path)) and now < known.good_until:
+                self._mounts[path] = known.mount
+            else:
+                ways[path] = Way(text := mounts.normal(path), text.count(b"/"), router.table.mount_of(text))
+        for hops_left in reversed(range(HOPS_MAX if ways else 0)):
+            for mount in {way.mount for way in ways.values()}:
+                here = {path: way for path, way in ways.items() if way.mount == mount}
+                for path, way in self._follow(mount, here).items():
+                    ways[path] = way
+                    if is_final := way.mount == mount or not hops_left:
+                        self._mounts[path] = ways.pop(path).mount
+                    # A part of the way is noted too, to name the link if the next step hangs.
+                    self._note(path, way, time.monotonic() + ROUTE_SECONDS if is_final else 0.0)
+
+    def _follow(self, mount: bytes, ways: dict[bytes, Way]) -> dict[bytes, Way]:
+        with self.stream(mount, ways) as lane:
+            lane.send(Follow({path: way.text for path, way in ways.items()}))
+            steps = lane.receive(_followed).steps
+        return {
+            path: Way(text, min(way.kept, kept), self._router.table.mount_of(text))
+            for (path, way), (text, kept) in zip(ways.items(), steps, strict=True)
+        }
+
+    def _note(self, path: bytes, way: Way, good_until: float) -> None:
+        below_mount = way.text.count(b"/") - way.mount.rstrip(b"/").count(b"/")
+        gate = mounts.normal(path).rsplit(b"/", min(way.kept, below_mount))[0]
+        self._router.remember(self._purpose.owner, path, Route(way.mount, gate, good_until))

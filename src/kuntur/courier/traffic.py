@@ -33,6 +33,7 @@ class Transfer:
         self.began = time.monotonic()
         self.done = self.total = 0
         self.is_admitted = self.is_accepted = self.is_large = self.is_queued = self.is_staged = False
+        self.is_stuck = False
         self._traffic = traffic
         self._is_cut_off = self._takes_turns = False
         self._crossed = 0
@@ -119,17 +120,23 @@ class Traffic:
     def admit(self, transfer: Transfer) -> None:
         """Raises Busy."""
         with self._changed:
-            others = Counter(other.grant.owner for other in self._transfers.values() if other.is_admitted)
+            others = self._count(lambda other: other.is_admitted)
             if not turns.has_place(others, transfer.grant.owner):
                 raise Busy
             transfer.is_admitted = True
 
     def admit_large(self, transfer: Transfer) -> None:
         with self._changed:
-            others = Counter(other.grant.owner for other in self._transfers.values() if other.is_large)
+            others = self._count(lambda other: other.is_large)
             if not turns.has_place_for_large(others, transfer.grant.owner):
                 raise Busy
             transfer.is_large = True
+
+    def _count(self, which: Callable[[Transfer], bool]) -> Counter[str]:
+        """Those that hang take nobody's place. They are few, since no more are let onto a stuck mount."""
+        return Counter(
+            each.grant.owner for each in self._transfers.values() if which(each) and not each.is_stuck
+        )
 
     def await_turn(self, transfer: Transfer) -> None:
         line = self._lines[transfer.ask.output]
@@ -142,10 +149,14 @@ class Traffic:
                 self._changed.wait_for(lambda: line.has_turn(transfer.number), TICK_SECONDS)
             transfer.attend()
 
-    def tick(self) -> list[Moving]:
-        """Call every second. Returns the runs' transfers that are slow enough to be shown."""
+    def tick(self, stuck_runs: set[int]) -> list[Moving]:
+        """Call at least every second. Returns the runs' transfers that are slow enough to be shown."""
         now = time.monotonic()
         with self._changed:
+            for each in self._transfers.values():
+                each.is_stuck = each.grant.run in stuck_runs
+                if each.is_stuck and each.is_large and not each.is_queued:
+                    self._lines[each.ask.output].leave(each.number, now)
             for line in self._lines.values():
                 line.on_tick(now)
             self._changed.notify_all()

@@ -140,6 +140,41 @@ class Interrupted(Message, frozen=True):
 Item = Folder | File | Chunk | Same | FileEnd | Done | Failed
 
 
+class Purpose(Message, frozen=True):
+    """Begins each call of a courier's lane. `run` waits for the call, unless it is 0."""
+
+    owner: str
+    run: int = 0
+
+
+class Hang(Struct, frozen=True, array_like=True):
+    """`since` is on the machine's monotonic clock."""
+
+    path: bytes
+    since: float
+    purpose: Purpose
+
+
+class Health(Struct, frozen=True, array_like=True):
+    """A lane says this when it changes. `is_stuck` is about its mount. If `is_full`, no more may hang."""
+
+    hangs: list[Hang] = []
+    is_stuck: bool = False
+    is_full: bool = False
+
+
+class Follow(Message, frozen=True):
+    """Maps paths as their owner wrote them to what they have become so far. Answered with Followed."""
+
+    paths: dict[bytes, bytes]
+
+
+class Followed(Message, frozen=True):
+    """What `system.mounts.follow_links` gives for each path."""
+
+    steps: list[tuple[bytes, int]]
+
+
 class ReadInputs(Message, frozen=True):
     """Answered as the courier answers an Ask, after a check that `output_places` could take the results."""
 

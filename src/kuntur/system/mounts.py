@@ -1,8 +1,13 @@
 """Finds a path's mount from its text and the mount table, since even `realpath` can hang."""
 
+import errno
 import os
 import re
+import time
 from typing import NamedTuple
+
+TABLE_SECONDS = 1.0
+LINKS_MAX = 40
 
 _REMOTE_KINDS = (
     b"nfs",
@@ -26,6 +31,40 @@ class Mount(NamedTuple):
     point: bytes
     kind: bytes
     options: list[bytes]
+    device: bytes = b""
+
+    @property
+    def is_remote(self) -> bool:
+        return self.kind.startswith(_REMOTE_KINDS)
+
+
+class Table:
+    """This process's mounts, as they were at most a second ago."""
+
+    def __init__(self) -> None:
+        self._mounts: dict[bytes, Mount] = {}
+        self._points = frozenset[bytes]()
+        self._has_servers = False
+        self._stale_at = 0.0
+
+    def _refresh(self) -> None:
+        if time.monotonic() >= self._stale_at:
+            self._mounts = {mount.point: mount for mount in parse_mounts(read_table())} or self._mounts
+            self._points = frozenset(self._mounts)
+            self._has_servers = any(mount.is_remote for mount in self._mounts.values())
+            self._stale_at = time.monotonic() + TABLE_SECONDS
+
+    def mount_of(self, path: bytes) -> bytes:
+        self._refresh()
+        return mount_of(path, self._points)
+
+    def entry(self, point: bytes) -> Mount | None:
+        self._refresh()
+        return self._mounts.get(point)
+
+    def has_servers(self) -> bool:
+        self._refresh()
+        return self._has_servers
 
 
 def read_table(process: int | str = "self") -> bytes:
@@ -43,7 +82,8 @@ def parse_mounts(mountinfo: bytes) -> list[Mount]:
         if line:
             fields = line.split(b" ")
             kind, _source, options = fields[fields.index(b"-", 6) + 1 :][:3]
-            mounts.append(Mount(_unescaped(fields[3]), _unescaped(fields[4]), kind, options.split(b",")))
+            root, point = _unescaped(fields[3]), _unescaped(fields[4])
+            mounts.append(Mount(root, point, kind, options.split(b","), fields[2]))
     return mounts
 
 
@@ -53,14 +93,45 @@ def parse_mount_points(mountinfo: bytes) -> frozenset[bytes]:
 
 def parse_remote_points(mountinfo: bytes) -> frozenset[bytes]:
     """The mounts that depend on a server."""
-    return frozenset(mount.point for mount in parse_mounts(mountinfo) if mount.kind.startswith(_REMOTE_KINDS))
+    return frozenset(mount.point for mount in parse_mounts(mountinfo) if mount.is_remote)
+
+
+def normal(path: bytes) -> bytes:
+    return b"/" + os.path.normpath(path).lstrip(b"/")
 
 
 def mount_of(path: bytes, mount_points: frozenset[bytes]) -> bytes:
-    path = b"/" + os.path.normpath(path).lstrip(b"/")
+    path = normal(path)
     while path != b"/" and path not in mount_points:
         path = os.path.dirname(path)
     return path
+
+
+def follow_links(path: bytes, mount: bytes, table: Table) -> tuple[bytes, int]:
+    """Replaces the links in a normal path for as long as it stays on `mount`, and touches no other.
+
+    Also returns how many of its last names are unchanged.
+    """
+    kept = path.count(b"/")
+    for _ in range(LINKS_MAX):
+        if table.mount_of(path) != mount or (link := _first_link(path, mount)) is None:
+            break
+        place, target = link
+        rest = path[len(place) :]
+        path, kept = normal(os.path.join(os.path.dirname(place), target) + rest), min(kept, rest.count(b"/"))
+    return path, kept
+
+
+def _first_link(path: bytes, mount: bytes) -> tuple[bytes, bytes] | None:
+    place = mount.rstrip(b"/")
+    for name in filter(None, path[len(place) :].split(b"/")):
+        place += b"/" + name
+        try:
+            return place, os.readlink(place)
+        except (OSError, ValueError) as error:
+            if getattr(error, "errno", None) != errno.EINVAL:
+                break
+    return None
 
 
 def _unescaped(field: bytes) -> bytes:

@@ -42,6 +42,15 @@ def switches(thread: int) -> int:
     return int(status_field(thread, b"voluntary_ctxt_switches") or 0)
 
 
+def disk_requests(device: bytes) -> bytes:
+    """Changes whenever the disk with this `major:minor` completes a read or a write."""
+    try:
+        with open(b"/sys/dev/block/%s/stat" % device, "rb") as counters:
+            return b" ".join(counters.read().split()[0:5:4])
+    except OSError:
+        return b""
+
+
 def _place(thread: int) -> bytes:
     return read_proc(f"{thread}/wchan")
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from kuntur.protocol.link import Hold
 from kuntur.system.wire import Broken
+from kuntur.transfer import calls
 
 FULL = (errno.ENOSPC, errno.EDQUOT)
 
@@ -38,6 +39,7 @@ def blaming(path: bytes, needed: int = 0, in_all: int = 0) -> Iterator[None]:
 
     `needed` is the file's size, and `in_all` that of its whole transfer.
     """
+    calls.at(path)
     try:
         yield
     except Broken:
@@ -54,6 +56,7 @@ def blaming(path: bytes, needed: int = 0, in_all: int = 0) -> Iterator[None]:
 
 @contextmanager
 def reading(path: bytes) -> Iterator[None]:
+    calls.at(path)
     try:
         yield
     except Broken:

@@ -5,27 +5,43 @@ A call is a connection of its own, which the lane serves in a thread. A lane exi
 
 import os
 import socket
-import subprocess
 import sys
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from msgspec import Struct, json
+from msgspec import Struct, json, msgpack
+from msgspec.structs import replace
 
 from kuntur.protocol.keeper import Account
-from kuntur.system import accounts, children, locks
+from kuntur.protocol.transfer import Health
+from kuntur.system import accounts, children, waits
 from kuntur.system.wire import Broken, Wire
 
 IDLE_SECONDS = 300.0
+# A lane that exits with a call that hangs keeps all its locks, so the other calls get time to end first.
+WIND_DOWN_SECONDS = 1.0
+NEWS_BYTES_MAX = 128 << 10
+
+_WELL = msgpack.encode(Health())
 
 
 class LaneKey(Struct, frozen=True):
-    """With `lock`, a lane waits until the one that it replaces has died, so that two never write at once."""
+    """A courier's lane has a `mount`, and a file for its `fences`."""
 
     account: Account | None
-    lock: str = ""
+    fences: str = ""
+    mount: bytes = b""
+
+
+class Lane:
+    """One that `is_doomed` has been killed. A call that hangs keeps it, and all its connections, open."""
+
+    def __init__(self, module: str, key: LaneKey) -> None:
+        self.door, theirs = children.door()
+        self.process = children.start(module, [theirs], json.encode(key).decode())
+        self.is_doomed = False
 
 
 class Lanes:
@@ -33,49 +49,85 @@ class Lanes:
 
     def __init__(self, module: str) -> None:
         self._module = module
-        self._lanes: dict[LaneKey, tuple[socket.socket, subprocess.Popen[bytes]]] = {}
+        self._lanes: dict[LaneKey, Lane] = {}
+        self._ended: set[LaneKey] = set()
         self._lock = threading.Lock()
 
     def call(self, key: LaneKey) -> socket.socket:
+        return self.call_lane(key)[0]
+
+    def call_lane(self, key: LaneKey) -> tuple[socket.socket, Lane]:
         ours, theirs = socket.socketpair()
         try:
             with self._lock:
-                children.hand_over(self._door(key), theirs)
+                if key not in self._lanes or self._lanes[key].process.poll() is not None:
+                    self._forget_ended()
+                    self._lanes[key] = Lane(self._module, key)
+                children.hand_over((lane := self._lanes[key]).door, theirs)
         except OSError as error:
             ours.close()
             theirs.close()
             raise Broken(f"a lane does not answer: {error}") from None
-        return ours
+        return ours, lane
 
-    def _door(self, key: LaneKey) -> socket.socket:
-        if key not in self._lanes or self._lanes[key][1].poll() is not None:
-            for ended in [other for other, (_, process) in self._lanes.items() if process.poll() is not None]:
-                self._lanes.pop(ended)[0].close()
-            ours, theirs = children.door()
-            self._lanes[key] = ours, children.start(self._module, [theirs], json.encode(key).decode())
-        return self._lanes[key][0]
+    def _forget_ended(self) -> None:
+        for key, lane in list(self._lanes.items()):
+            if lane.is_doomed or lane.process.poll() is not None:
+                self._lanes.pop(key).door.close()
+                self._ended.add(key)
+
+    def news(self) -> dict[LaneKey, bytes]:
+        """The encoded Health of the lanes that have told of it, or have ended, since the last look."""
+        with self._lock:
+            for lane in self._lanes.values():
+                # Its first thread has exited, and yet it cannot be reaped.
+                lane.is_doomed = waits.state(lane.process.pid) == b"Z" and lane.process.poll() is None
+            self._forget_ended()
+            news, self._ended = dict.fromkeys(self._ended, _WELL), set()
+            for key, lane in self._lanes.items():
+                with suppress(OSError):
+                    while said := lane.door.recv(NEWS_BYTES_MAX):
+                        news[key] = said
+        return news
 
 
-def serve(answer: Callable[[Wire], None]) -> None:
-    """The lane's side. Everything must be imported by now: its account may not be able to read our code."""
-    door, key = children.inherited(sys.argv[1]), json.decode(sys.argv[2], type=LaneKey)
-    if key.lock:
-        locks.acquire(key.lock, wait=True)
-    if key.account:
-        accounts.become(key.account)
-    last_call = time.monotonic()
+class Service:
+    """The lane's side."""
 
-    def serve_call(connection: socket.socket) -> None:
-        with Wire(connection) as wire, suppress(Broken):
-            answer(wire)
+    def __init__(self) -> None:
+        self._door, self.key = children.inherited(sys.argv[1]), json.decode(sys.argv[2], type=LaneKey)
+        self._calls: set[socket.socket] = set()
+        self._last_call = time.monotonic()
 
-    def retire_when_idle() -> None:
-        while threading.active_count() > 2 or time.monotonic() < last_call + IDLE_SECONDS:
+    def tell(self, health: Health) -> None:
+        while len(said := msgpack.encode(health)) > NEWS_BYTES_MAX:
+            health = replace(health, hangs=health.hangs[: len(health.hangs) // 2])
+        with suppress(OSError):
+            self._door.send(said)
+
+    def run(self, answer: Callable[[Wire], None], *companions: Callable[[], None]) -> None:
+        """Everything must be imported by now: our account may not be able to read our code."""
+        if self.key.account:
+            accounts.become(self.key.account)
+        for companion in (self._retire_when_idle, *companions):
+            threading.Thread(target=companion, daemon=True).start()
+        for connection in children.arrivals(self._door):
+            self._last_call = time.monotonic()
+            self._calls.add(connection)
+            threading.Thread(target=self._serve, args=(answer, connection), daemon=True).start()
+        give_up_at = time.monotonic() + (WIND_DOWN_SECONDS if self.key.fences else 0)
+        while self._calls and time.monotonic() < give_up_at:
+            time.sleep(0.01)
+        os._exit(0)
+
+    def _serve(self, answer: Callable[[Wire], None], connection: socket.socket) -> None:
+        try:
+            with Wire(connection) as wire, suppress(Broken):
+                answer(wire)
+        finally:
+            self._calls.remove(connection)
+
+    def _retire_when_idle(self) -> None:
+        while self._calls or time.monotonic() < self._last_call + IDLE_SECONDS:
             time.sleep(IDLE_SECONDS / 5)
         os._exit(0)  # A call that arrives just now breaks, and is made again.
-
-    threading.Thread(target=retire_when_idle, daemon=True).start()
-    for connection in children.arrivals(door):
-        last_call = time.monotonic()
-        threading.Thread(target=serve_call, args=(connection,), daemon=True).start()
-    os._exit(0)

@@ -9,6 +9,7 @@ from contextlib import suppress
 from kuntur.protocol.courier import Rename
 from kuntur.protocol.transfer import LARGE_BYTES
 from kuntur.system.home import sync_directory
+from kuntur.transfer import calls
 from kuntur.transfer.errors import FileError, blaming
 
 
@@ -59,6 +60,7 @@ def publish(renames: list[Rename]) -> None:
 
 def discard(renames: list[Rename]) -> None:
     for rename in renames:
+        calls.at(rename.target)
         with suppress(OSError):
             os.unlink(rename.temporary)
 

@@ -46,7 +46,7 @@ class Pipe:
         self.connection = connection
         self.patience = patience
         self._limit = limit
-        self._on_tick = on_tick
+        self.on_tick = on_tick
         self._listens = listens
         self._buffer = memoryview(bytearray(BUFFER_BYTES))
         self._start = self._end = 0
@@ -86,7 +86,7 @@ class Pipe:
     def tick(self) -> None:
         if (now := time.monotonic()) > self._ticked + TICK_SECONDS / 2:
             self._ticked = now
-            self._on_tick()
+            self.on_tick()
 
     def _flush(self) -> None:
         pending, self._pending = self._pending, bytearray()

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from kuntur.protocol.courier import Cargo, Rename
 from kuntur.protocol.transfer import CHUNK_BYTES, File, Folder, Ready, WriteOutputs
 from kuntur.system.wire import Broken
-from kuntur.transfer import outputs
+from kuntur.transfer import calls, outputs
 from kuntur.transfer.blocks import Holdings, digest_of
 from kuntur.transfer.errors import FileError, NoRoom, blaming
 from kuntur.transfer.outputs import kind_of
@@ -71,6 +71,7 @@ class Temporaries:
 
     def _earlier(self) -> Iterator[tuple[bytes, bytes]]:
         for place, name in self._call.earlier.items():
+            calls.at(path_of(place))
             with suppress(OSError, ValueError):
                 self._made.add(temporary := self._temporary_for(place, _target_of(place)))
                 yield temporary, name
@@ -84,7 +85,7 @@ class Temporaries:
     @contextmanager
     def file(self, item: File) -> Iterator[Writer]:
         chosen, _, below = item.name.partition(b"\0")
-        with blaming(os.path.join(chosen, below) if below else chosen, item.size, self._call.size):
+        with blaming(path_of(item.name), item.size, self._call.size):
             target = _target_of(item.name)
             is_named = not below or chosen == b"/dev/null"
             way = (os.path.dirname(target), ()) if is_named else (chosen, tuple(below.split(b"/")[:-1]))
@@ -180,8 +181,9 @@ class Temporaries:
         threads = min(SYNC_THREADS, len(targets) // FILES_PER_SYNC_THREAD)
         if threads > 1:
             shares = [targets[first::threads] for first in range(threads)]
+            sync_files = calls.delegated(self._sync_files)
             with ThreadPoolExecutor(threads) as pool:
-                renames = [rename for part in pool.map(self._sync_files, shares) for rename in part]
+                renames = [rename for part in pool.map(sync_files, shares) for rename in part]
         else:
             renames = self._sync_files(targets)
         _delete(self._made - {rename.temporary for rename in renames})
@@ -193,6 +195,7 @@ class Temporaries:
         for target in targets:
             temporary, item = self._whole[target]
             with blaming(target, item.size, self._call.size):
+                calls.at(path_of(item.name))
                 descriptor = os.open(temporary, os.O_WRONLY | os.O_NOFOLLOW)
                 try:
                     if lent := ~item.mode & OWNER_READS_AND_WRITES:
@@ -214,6 +217,12 @@ class Temporaries:
 
     def discard_small(self) -> None:
         outputs.discard_small(self._made)
+
+
+def path_of(place: bytes) -> bytes:
+    """As the user knows it."""
+    chosen, _, below = place.partition(b"\0")
+    return os.path.join(chosen, below) if below else chosen
 
 
 def _target_of(place: bytes) -> bytes:

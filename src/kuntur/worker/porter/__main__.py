@@ -43,4 +43,4 @@ def answer(worker: Wire) -> None:
 
 
 if __name__ == "__main__":
-    lanes.serve(answer)
+    lanes.Service().run(answer)
