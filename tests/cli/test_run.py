@@ -69,7 +69,7 @@ def test_jobs_that_match_no_machine_stay_queued(shell):
     status, out, _ = shell.run("run job.sub")
 
     assert status == 1
-    assert re.search(r"1 job is still queued:\n.*\n.*Memory", out)
+    assert re.search(r"1 job is still queued:\n.*\n.*900 TB of memory", out)
     (cluster,) = re.findall(r"kuntur rm (\d+)", out)
     assert shell.out(f"q {cluster} -af ProcId JobStatus") == "1 1\n"
 
@@ -131,3 +131,29 @@ def test_it_starts_a_pool_and_outlasts_its_restart(alone):
             assert process.wait() == 0
         finally:
             process.kill()
+
+
+@pytest.mark.parametrize(
+    ("lines", "verdict"),
+    [
+        (["max_idle = 1", "hold = true"], "0 of 4 jobs succeeded"),
+        (["max_materialize = 1", "leave_in_queue = true"], "1 of 4 jobs succeeded"),
+        pytest.param(["max_idle = 1", "request_cpus = 999"], "asks for 999 CPUs", marks=pytest.mark.lab),
+    ],
+)
+def test_jobs_that_never_entered_the_queue_have_not_succeeded(shell, lines, verdict):
+    write_submit_file("executable = /bin/true", *lines, "queue 4")
+    status, out, _ = shell.run("run job.sub")
+    assert (status, verdict in out) == (1, True)
+    assert "3 jobs are kept out of the queue" in out
+
+
+def test_a_throttled_cluster_that_no_machine_suits_is_warned_of(shell):
+    write_submit_file("executable = /bin/true", "max_idle = 1", "request_cpus = 999", "queue 4")
+    assert "asks for 999 CPUs" in shell.run("submit job.sub").err
+
+
+def test_it_waits_for_a_held_job_that_policy_releases(shell):
+    rules = ("on_exit_hold = NumJobStarts == 1", "periodic_release = time() > EnteredCurrentStatus")
+    write_submit_file("executable = /bin/true", *rules, "max_materialize = 1", "queue")
+    assert "The job succeeded" in shell.out("run job.sub")

@@ -68,6 +68,12 @@ _KINDS: Mapping[str, _Kind] = {
         "q {ids} -nobatch",
         ("To see why: kuntur why {ids}", "To give up: kuntur rm {ids}"),
     ),
+    "latent": _Kind(
+        "not started",
+        "{be} kept out of the queue by max_materialize or max_idle",
+        "",
+        ("To see what lets them in: kuntur why {ids}", "To give up: kuntur rm {ids}"),
+    ),
 }
 
 
@@ -95,8 +101,15 @@ def gather(pool: Pool, clusters: list[int]) -> list[Trouble]:
         queued = list(pool.jobs(JobQuery(selection, projection)))
         gone = pool.history(HistoryQuery(selection, projection, oldest_first=True))
         troubles = classify(job_records(chain(queued, gone)))
+        # Progress counts the latent jobs too, which no listing shows.
+        listed = (
+            sum(rows.count for rows in pool.jobs(JobQuery(Selection(selection.ids), []))) if before else 0
+        )
+        if (unlisted := sum(before.values()) - listed) > 0:
+            troubles.append(Trouble(Cause("latent")))
+            troubles[-1].count = unlisted
         # A job that left the queue between the two questions is in both answers.
-        if not queued or sum(pool.progress(clusters).queued.values()) == sum(before.values()):
+        if not before or sum(pool.progress(clusters).queued.values()) == sum(before.values()):
             return troubles
 
 
@@ -178,7 +191,7 @@ def _section(trouble: Trouble, examples: list[Example], ids: str, unmatched: str
             job = f"{example.cluster}.{example.proc}"
             for index, line in enumerate(filter(None, [example.reason, *stderr_lines(example.stderr)])):
                 yield f"  {job if index == 0 else ' ' * len(job)}  {line}"
-    if rest := trouble.count - len(examples):
+    if kind.rest and (rest := trouble.count - len(examples)):
         yield f"  and {rest:,} more: kuntur {kind.rest.format(ids=ids, number=number)}"
     if trouble.cause.kind == "waiting" and unmatched:
         yield f"  No machine matches: {unmatched}"

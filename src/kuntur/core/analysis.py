@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from itertools import islice
 
-from kuntur.core import gang_analysis, mismatch
+from kuntur.core import gang_analysis, materialization, mismatch
 from kuntur.core.job import Job
 from kuntur.core.machine import Machine, Offer
 from kuntur.core.matching.accounts import Account
@@ -56,6 +56,7 @@ def unmatched(state: State, clusters: list[int]) -> tuple[int, str]:
 
     total, reason = 0, ""
     for cluster in dict.fromkeys(clusters):
+        earlier = total
         if (party := _party(state, cluster)) and (lasting := _lasting_for_gang(state, party)):
             total += len(party.spans)
             reason = reason or f"job {cluster}.0 {lasting.sentence}"
@@ -67,7 +68,28 @@ def unmatched(state: State, clusters: list[int]) -> tuple[int, str]:
                     if not reason:
                         found = barred or mismatch.unsuited(group, f"{cluster}.{proc}", offers, wall)
                         reason = f"job {cluster}.{proc} {found.sentence}"
+        latent, why = _latent(state, cluster, total - earlier, offers)
+        total, reason = total + latent, reason or why
     return total, reason
+
+
+def _latent(state: State, cluster: int, unmatched: int, offers: list[Offer]) -> tuple[int, str]:
+    """How many latent jobs count as idle and will never run, given how many in the queue will not."""
+    if (coming := materialization.next_in(state, cluster)) is None:
+        return 0, ""
+    (span, has_room), queue, wall = coming, state.queue, state.now.wall
+    totals, name = queue.cluster_totals[cluster], f"{cluster}.{span.start}"
+    if has_room:  # The cluster has only just been submitted.
+        backlog, job = state.matchmaker.market.backlog, queue.job(span)
+        (signature,) = backlog.partition(job, range(span.start, span.start + 1))
+        group = backlog.group_of(signature, job)
+        if group.on_head or any(group.could_fit(offer, wall) for offer in offers):
+            return 0, ""
+        return 1, f"job {name} {mismatch.unsuited(group, name, offers, wall).sentence}"
+    idle = queue.count(cluster, Status.IDLE) - totals[Status.IDLE]
+    if not idle or totals.total() > unmatched + totals[Status.HELD] + totals[Status.COMPLETED]:
+        return 0, ""
+    return idle, f"job {name} is kept out of the queue by max_materialize or max_idle"
 
 
 def _party(state: State, cluster: int) -> Party | None:

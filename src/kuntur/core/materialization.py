@@ -4,6 +4,7 @@ from kuntur.core import values
 from kuntur.core.queue import PROC_BITS
 from kuntur.core.state import State
 from kuntur.protocol.jobs import Status
+from kuntur.protocol.records import Span
 
 KEYS = frozenset({"jobmaterializelimit", "jobmaterializemaxidle"})
 
@@ -27,6 +28,14 @@ def top_up(state: State) -> bool:
                     break
     state.first_latent = {cluster: state.first_latent.get(cluster, 0) for cluster in queue.latent}
     return queue.totals.total() > before
+
+
+def next_in(state: State, cluster: int) -> tuple[Span, bool] | None:
+    """The latent jobs that come next, and whether there is room for the first of them."""
+    if cluster not in state.queue.latent:
+        return None
+    spans = state.queue.within(cluster, state.first_latent.get(cluster, 0), 1 << PROC_BITS - 1)
+    return next(((span, _room(state, cluster, span.start) > 0) for span in spans if span.latent), None)
 
 
 def _room(state: State, cluster: int, proc: int) -> int:
