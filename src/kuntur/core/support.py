@@ -43,7 +43,11 @@ NOT_ACTED_ON: dict[str, _Row] = {
     "primaryunixgroup": ("primary_unix_group", ()),
     "publicinputfiles": ("public_input_files", ()),
     "remoteiwd": ("remote_initialdir", ()),
-    "requiregpus": ("require_gpus or gpus_minimum_memory and its like (GPUs have no properties)", ()),
+    "requiregpus": (
+        "require_gpus, gpus_minimum_memory, gpus_minimum_capability, gpus_maximum_capability or "
+        "gpus_minimum_runtime (its GPUs have no properties)",
+        (),
+    ),
     "scitokensfile": ("scitokens_file", ()),
     "skipifdataflow": ("skip_if_dataflow", _OFF),
     "stacksize": ("stack_size", ()),
