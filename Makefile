@@ -39,6 +39,7 @@ sim: env
 
 bench: $(VENV)/.installed
 	$(BIN)/python benchmarks/short_jobs.py
+	$(BIN)/python benchmarks/transfers.py
 
 lint: env
 	$(BIN)/ruff check .
