@@ -6,10 +6,8 @@ from contextlib import closing, suppress
 from functools import cache
 
 from kuntur.classad.engine import quote
-from kuntur.client.lookout import Lookout
 from kuntur.client.pool import connect
 from kuntur.errors import KunturError
-from kuntur.language.host import Host, Unanswered
 from kuntur.protocol.api import LogBacklog, LogQuery
 
 
@@ -26,6 +24,9 @@ def log_backlog(path: str, seconds: float) -> LogBacklog:
 @cache
 def _spellings(path: str) -> frozenset[str]:
     """The pool knows a log by the path that its submit file gave, and follows no links."""
+    from kuntur.client.lookout import Lookout
+    from kuntur.language.host import Host, Unanswered
+
     with suppress(Unanswered), closing(Lookout(Host(cwd="/"))) as lookout:
         return frozenset({path, lookout.real_path(path)})
     return frozenset({path})
