@@ -8,11 +8,13 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from kuntur.cli.mpi.families import FAMILIES, Family
+from kuntur.cli.mpi.messages import Contact
 from kuntur.errors import KunturError
 
 ANSWER_SECONDS = 60
@@ -21,6 +23,7 @@ ANSWER_SECONDS = 60
 class Launcher(NamedTuple):
     path: str
     family: Family
+    version: str
 
 
 def find_program(name: str) -> str:
@@ -56,6 +59,23 @@ def find_launcher(program: str, given: str | None) -> Launcher:
     )
 
 
+def check_placement(launcher: Launcher, contacts: Sequence[Contact]) -> None:
+    """Some versions are known to hang, for some placements of nodes."""
+    shares_machines = len({each.host for each in contacts}) < len(contacts)
+    if shares_machines and "(Open MPI) 5." in launcher.version:
+        raise KunturError(
+            "Open MPI 5 hangs when two nodes share a machine, as some of this job's do. "
+            "Ask for fewer nodes with more CPUs each, or use Open MPI 4 or MPICH."
+        )
+    needs_tcp = len({(each.kernel, each.compartment) for each in contacts}) > 1
+    if needs_tcp and re.search(r"(?s)HYDRA.*?Version: +4\.0\b.*ch4:ucx", launcher.version):
+        print(
+            "WARNING: MPICH 4.0 with UCX often hangs in MPI_Finalize over TCP. "
+            "If this job does not end, use Open MPI or a later MPICH.",
+            file=sys.stderr,
+        )
+
+
 def _candidates(family: Family | None, library: str) -> Iterator[str]:
     # An installation's own launcher comes first: PREFIX/bin beside PREFIX/lib.
     beside = [os.path.join(os.path.dirname(os.path.dirname(library)), "bin")] if library else []
@@ -69,7 +89,7 @@ def _candidates(family: Family | None, library: str) -> Iterator[str]:
 def _ask(path: str) -> Launcher | None:
     version = _output(path, "--version")
     family = next((each for each in FAMILIES if re.search(each.version, version)), None)
-    return Launcher(os.path.abspath(path), family) if family else None
+    return Launcher(os.path.abspath(path), family, version) if family else None
 
 
 def _built_with(program: str) -> tuple[Family | None, str]:

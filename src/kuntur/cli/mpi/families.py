@@ -4,7 +4,10 @@ Launchers know the nodes by their numbers, which tell apart nodes that share a m
 enough like addresses that no name server is asked.
 """
 
+import os
+import pwd
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,7 +37,7 @@ def _mca(**parameters: object) -> Variables:
     """By their names in Open MPI 4, and in Open MPI 5's launcher. Each ignores the other's."""
     variables = {}
     for name, value in parameters.items():
-        later = name.replace("plm_rsh", "plm_ssh").replace("orte_", "prte_").replace("oob_tcp_", "prte_")
+        later = name.replace("plm_rsh", "plm_ssh").replace("oob_tcp_", "prte_")
         variables[f"OMPI_MCA_{name}"] = variables[f"PRTE_MCA_{later}"] = str(value)
     return variables
 
@@ -50,24 +53,26 @@ def _launch_open_mpi(address: Address, hosts: Path, ranks: Sequence[int]) -> tup
         plm_rsh_no_tree_spawn=1,
         # Attached daemons never end their shells, so none may wait for its turn.
         plm_rsh_num_concurrent=len(ranks) + 1,
-        orte_leave_session_attached=1,
         plm_rsh_pass_environ_mca_params=0,
         # Other jobs have the machine's other CPUs, and binding would put them all on the first few.
         hwloc_base_binding_policy="none",
         hwloc_default_binding_policy="none",
     )
+    with suppress(KeyError):
+        # It would write its commands for the owner's login shell, unless told to ask which one runs them.
+        if pwd.getpwuid(os.getuid()).pw_shell.endswith("csh"):
+            variables |= _mca(plm_rsh_assume_same_shell=0)
     variables |= {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
-    return ["--hostfile", str(hosts), "-n", str(sum(ranks)), "--wdir", "/"], variables
+    arguments = ["--leave-session-attached", "--hostfile", str(hosts), "-n", str(sum(ranks)), "--wdir", "/"]
+    return arguments, variables
 
 
 def _open_mpi_settings(address: Address, folder: Path) -> Variables:
     # Files of shared memory are named after the machine, so in /dev/shm two nodes' would collide.
     backing = {f"{user}_backing_directory": folder for user in ("btl_vader", "btl_sm", "osc_sm", "osc_rdma")}
-    return {
-        **_mca(oob_tcp_if_include=address.interface, btl_tcp_if_include=address.interface, **backing),
-        # Makes a program that turns out to use MPICH fail, rather than run alone.
-        "PMI_PORT": "the-launcher-is-not-MPICH's",
-    }
+    variables = _mca(oob_tcp_if_include=address.interface, btl_tcp_if_include=address.interface, **backing)
+    # Makes a program that turns out to use MPICH fail, rather than run alone.
+    return variables | {"PMI_PORT": "the-launcher-is-not-MPICH's"}
 
 
 def _launch_mpich(address: Address, hosts: Path, ranks: Sequence[int]) -> tuple[list[str], Variables]:

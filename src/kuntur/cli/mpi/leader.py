@@ -5,6 +5,8 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
 
 from kuntur.cli.mpi import processes
 from kuntur.cli.mpi.messages import Contact, Finish, Lead, connect
@@ -14,7 +16,7 @@ from kuntur.system.wire import Wire
 CALLS_AT_ONCE = 32
 PROBLEMS_SHOWN = 5
 # When a node goes, the launcher usually notices too, and has more to say about it.
-LAST_WORDS_SECONDS = 3
+LAST_WORDS_SECONDS = 8
 
 
 @contextmanager
@@ -55,25 +57,35 @@ def refuse(problems: Mapping[int, str]) -> KunturError:
     return KunturError("\n  ".join(["MPI cannot start.", *told[:PROBLEMS_SHOWN], *more]))
 
 
-async def launch(argv: Sequence[str], environment: Mapping[str, str], lines: Mapping[int, Wire]) -> int:
+async def launch(
+    argv: Sequence[str], environment: Mapping[str, str], lines: Mapping[int, Wire], failures: Path
+) -> int:
     loop = asyncio.get_running_loop()
-    lost: asyncio.Future[int] = loop.create_future()
+    trouble: asyncio.Future[str] = loop.create_future()
 
-    def lose(node: int) -> None:
-        loop.remove_reader(lines[node].connection)
-        if not lost.done():
-            lost.set_result(node)
+    def notice(descriptor: int, text: str) -> None:
+        loop.remove_reader(descriptor)
+        if not trouble.done():
+            trouble.set_result(text)
 
-    process = await asyncio.create_subprocess_exec(*argv, env=environment, process_group=0)
+    def notice_failure() -> None:
+        node = os.read(pipe, 4096).split()[0].decode()
+        notice(pipe, f"MPI's daemon on node {node} failed. Check that MPI is installed there as on node 0.")
+
+    pipe = os.open(failures, os.O_RDWR | os.O_NONBLOCK)
+    loop.add_reader(pipe, notice_failure)
     # An agent says nothing on this line, so any news is of its end.
     for node, line in lines.items():
-        loop.add_reader(line.connection, lose, node)
+        text = f"Node {node} ended while MPI was running. `kuntur why` says how."
+        loop.add_reader(line.connection.fileno(), notice, line.connection.fileno(), text)
+    process = await asyncio.create_subprocess_exec(*argv, env=environment, process_group=0)
     try:
         exited = asyncio.create_task(process.wait())
-        await asyncio.wait([exited, lost], return_when=asyncio.FIRST_COMPLETED)
+        news: list[asyncio.Future[Any]] = [exited, trouble]
+        await asyncio.wait(news, return_when=asyncio.FIRST_COMPLETED)
         await asyncio.wait([exited], timeout=LAST_WORDS_SECONDS)
         if exited.done():
             return processes.shell_status(exited.result())
-        raise KunturError(f"Node {lost.result()} ended while MPI was running. `kuntur why` says how.")
+        raise KunturError(trouble.result())
     finally:
         await processes.stop(process)

@@ -15,7 +15,8 @@ class Contact(Struct, frozen=True):
     """A node's entry in the spool folder.
 
     With no `endpoint`, the node either cannot take part, for the reason in `problem`, or has yet to learn
-    which of its addresses the others can reach.
+    which of its addresses the others can reach. Nodes on one `kernel` can share memory if they are in one
+    `compartment` of it.
     """
 
     node: int
@@ -23,6 +24,9 @@ class Contact(Struct, frozen=True):
     secret: bytes = b""
     ranks: int = 0
     family: str = ""
+    host: str = ""
+    kernel: str = ""
+    compartment: str = ""
     problem: str = ""
 
 

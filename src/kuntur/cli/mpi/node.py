@@ -69,10 +69,12 @@ class Node:
             )
         self._program = [discovery.find_program(wishes.program[0]), *wishes.program[1:]]
         self.launcher = discovery.find_launcher(self._program[0], wishes.launcher)
+        # On every node, since Open MPI 5's daemons look for it although they never call it.
+        self._shell = remote_shell.install(folder)
 
     def environment(self, address: Address) -> dict[str, str]:
         """For MPI's launcher and daemons, whose files must not come back as the job's outputs."""
-        return {**os.environ, **self._settings(address), "TMPDIR": str(self._folder)}
+        return {**os.environ, **self._settings(address), **self._shell, "TMPDIR": str(self._folder)}
 
     def _settings(self, address: Address) -> dict[str, str]:
         return ranks.with_defaults(os.environ, self.launcher.family.settings(address, self._folder))
@@ -84,7 +86,19 @@ class Node:
         environment = self.environment(address) | {ranks.SCRIPT_VARIABLE: str(script), "SHELL": "/bin/sh"}
         agent = Agent(address.ip, self._folder, self._place.sandbox, environment)
         family = self.launcher.family.name
-        return agent, Contact(self._place.node, agent.endpoint, agent.secret, self._ranks, family)
+        return agent, Contact(
+            self._place.node, agent.endpoint, agent.secret, self._ranks, family, *_standing()
+        )
+
+
+def _standing() -> tuple[str, str, str]:
+    """A contact's host, kernel and compartment."""
+    host = os.uname().nodename
+    try:
+        spaces = [os.readlink(f"/proc/self/ns/{kind}") for kind in ("pid", "ipc")]
+        return host, Path("/proc/sys/kernel/random/boot_id").read_text(), f"{os.getuid()} {spaces}"
+    except OSError:
+        return host, host, str(os.getuid())
 
 
 def run(wishes: Wishes) -> int:
@@ -172,13 +186,16 @@ def _lead(wishes: Wishes, place: Place, line: JobLine, folder: Path) -> int:
             address = addresses.towards(peer)
         agent, own = node.open(address)
         contacts = [own, *others.values()]
+        discovery.check_placement(node.launcher, contacts)
         arguments, variables = node.launcher.family.launch(
             address, folder / "hosts", [contact.ranks for contact in contacts]
         )
-        argv = [node.launcher.path, *arguments, *wishes.launcher_args, *ranks.COMMAND]
-        environment = node.environment(address) | variables | remote_shell.install(folder, contacts)
+        argv = [node.launcher.path, *arguments, *wishes.launcher_args, *ranks.command(contacts)]
+        environment = node.environment(address) | variables
+        remote_shell.introduce(folder, contacts)
         wires = {number: wire for number, wire in lines.items() if isinstance(wire, Wire)}
-        return asyncio.run(_serving(agent, lambda: leader.launch(argv, environment, wires)))
+        failures = folder / remote_shell.FAILURES
+        return asyncio.run(_serving(agent, lambda: leader.launch(argv, environment, wires, failures)))
 
 
 async def _serving(agent: Agent, work: Callable[[], Awaitable[int]]) -> int:

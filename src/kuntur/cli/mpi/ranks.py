@@ -6,11 +6,21 @@ Launchers hand ranks node 0's directory, command and variables. The script puts 
 import shlex
 from collections.abc import Mapping, Sequence
 
+from kuntur.cli.mpi.messages import Contact
 from kuntur.core.program import THREAD_VARIABLES
 
 SCRIPT_VARIABLE = "_KUNTUR_MPI_RANK"
-COMMAND = ("/bin/sh", "-c", f'. "${SCRIPT_VARIABLE}"')
 _DISTURBED = ("PATH", "LD_LIBRARY_PATH", "TMPDIR")
+
+
+def command(contacts: Sequence[Contact]) -> list[str]:
+    """What the launcher starts for each rank."""
+    text = f'. "${SCRIPT_VARIABLE}"'
+    compartments = {(contact.kernel, contact.compartment) for contact in contacts}
+    if len(compartments) > len({kernel for kernel, _ in compartments}):
+        # UCX would try to share memory across accounts or containers, and give up when that fails.
+        text = f'export UCX_TLS="${{UCX_TLS-^sm}}"; {text}'
+    return ["/bin/sh", "-c", text]
 
 
 def thread_counts(environment: Mapping[str, str], cpus: int, ranks: int) -> dict[str, str]:

@@ -17,17 +17,23 @@ from kuntur.system.wire import Broken, pack, unpack
 
 FLAG = "--remote-shell"
 NAME = "kuntur-remote-shell"
+# A pipe on which a shell that has failed names its node. MPICH's launcher would wait for that node for ever.
+FAILURES = "failures"
 FOLDER_VARIABLE = "_KUNTUR_MPI_CONTACTS"
 
 _replies: msgpack.Decoder[Data | Exited] = msgpack.Decoder(Data | Exited)
 
 
-def install(folder: Path, contacts: list[Contact]) -> dict[str, str]:
+def install(folder: Path) -> dict[str, str]:
     """Returns the variables with which a launcher can call it by NAME. Its path might hold a space."""
     write_shim(folder / NAME, f"mpirun {FLAG}")
+    return {FOLDER_VARIABLE: str(folder), "PATH": f"{folder}:{os.environ.get('PATH', os.defpath)}"}
+
+
+def introduce(folder: Path, contacts: list[Contact]) -> None:
+    os.mkfifo(folder / FAILURES)
     for contact in contacts:
         (folder / f"contact.{contact.node}").write_bytes(msgpack.encode(contact))
-    return {FOLDER_VARIABLE: str(folder), "PATH": f"{folder}:{os.environ.get('PATH', os.defpath)}"}
 
 
 def main(argv: list[str]) -> int:
@@ -35,12 +41,17 @@ def main(argv: list[str]) -> int:
     path = Path(os.environ.get(FOLDER_VARIABLE, os.devnull), f"contact.{node}")
     if not node.isdecimal() or not path.exists():
         raise KunturError(f"{node!r} is not a node of this job, and `kuntur mpirun` reaches nothing else.")
+    status = None
     try:
         with connect(msgpack.decode(path.read_bytes(), type=Contact)) as wire:
             wire.send(Execute(os.fsencode(" ".join(words))))
-            return _relay(wire.connection)
+            return (status := _relay(wire.connection))
     except OSError as error:
         raise KunturError(f"The connection to node {node} failed: {error}.") from None
+    finally:
+        if status != 0:
+            with suppress(OSError):
+                os.write(os.open(path.with_name(FAILURES), os.O_WRONLY | os.O_NONBLOCK), f"{node} ".encode())
 
 
 def _relay(connection: socket.socket) -> int:
