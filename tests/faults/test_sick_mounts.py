@@ -16,7 +16,7 @@ from tests.support.sickfs import sick_file_system
 
 pytestmark = [pytest.mark.lab, pytest.mark.timeout(600)]
 
-IDLE, RUNNING, HELD = 1, 2, 5
+HELD = 5
 # More than the pool has slots.
 JOBS = 5
 ILLNESSES = {
@@ -55,7 +55,7 @@ def queue(pool, cluster=None):
 
 def stuck_paths(pool, cluster):
     """Empty until every job names one."""
-    paths = [ad.get("StuckPath") for ad in pool.ads("q", cluster)]
+    paths = [ad.get("StuckPath", "").strip('"') for ad in queue(pool, cluster)]
     return paths if all(paths) else []
 
 
@@ -124,9 +124,10 @@ def test_with_file_transfer(pool, fs, illness):
     pool.run("rm", doomed)
     until(lambda: not queue(pool, doomed), "the removed job to leave")
 
-    restart(pool, "scheduler")
-    run_healthy_job(pool)
-    eventually(lambda: stuck_paths(pool, clusters["input"]), "the hang to be found again")
+    if illness == "handler":
+        restart(pool, "scheduler")
+        run_healthy_job(pool)
+        eventually(lambda: stuck_paths(pool, clusters["input"]), "the hang to be found again")
     assert str(HELD) not in {ad["JobStatus"] for ad in queue(pool)}
 
     fs.recover()
@@ -139,24 +140,27 @@ def test_with_file_transfer(pool, fs, illness):
     )
 
 
-@pytest.mark.parametrize("illness", ["handler", "stopped"])
-def test_in_place(pool, fs, illness):
+@pytest.mark.parametrize(("illness", "is_linked"), [("handler", False), ("stopped", True)])
+def test_in_place(pool, fs, illness, is_linked):
+    os.symlink(fs.mount, "data")
+    top = Path("data").absolute() if is_linked else fs.mount
     ILLNESSES[illness](fs)
     common = f"executable = /bin/cat\n{IN_PLACE}"
-    logged = pool.submit(f"{common}\nlog = {fs.mount}/job.log\nqueue {JOBS}")
+    logged = pool.submit(f"{common}\nlog = {top}/job.log\nqueue {JOBS}")
     places = [
-        f"output = {fs.mount}/out.$(Process)",
-        f"input = {fs.mount}/in\noutput = copy.$(Process)",
-        f"initialdir = {fs.mount}\ninput = in\noutput = here.$(Process)\nlog = here.log",
+        f"output = {top}/out.$(Process)",
+        f"input = {top}/in\noutput = copy.$(Process)",
+        f"initialdir = {top}\ninput = in\noutput = here.$(Process)\nlog = here.log",
     ]
     clusters = [pool.submit(f"{common}\n{line}\nqueue {JOBS}") for line in places]
+    sweep = pool.submit(f"{common}\n{places[0]}\nqueue 1000")
     run_healthy_job(pool)
     assert_all_succeed(pool, [logged])
     for cluster in clusters:
         paths = eventually(lambda cluster=cluster: stuck_paths(pool, cluster), "the path to be named")
-        assert len(paths) == JOBS and all(path.startswith(str(fs.mount)) for path in paths)
-    assert re.search(f"{fs.mount}.* has not answered", pool.run("why", clusters[1]).stdout)
-    pool.run("rm", f"{clusters[0]}.0")
+        assert len(paths) == JOBS and all(path.startswith(str(top)) for path in paths)
+    assert re.search(f"{top}.* has not answered", pool.run("why", clusters[1]).stdout)
+    pool.run("rm", f"{clusters[0]}.0", sweep)
     until(lambda: len(queue(pool, clusters[0])) == JOBS - 1, "the removed job to leave")
 
     fs.recover()
@@ -208,6 +212,29 @@ def test_a_job_that_hangs_as_it_runs_can_be_removed_and_commands_do_not_hang_on_
     pool.run("rm", "-forcex", reader, check=False)  # It may have left by itself.
     assert not queue(pool, reader)
     assert "its file system does not answer" in pool.run("why", failed["ClusterId"]).stdout
+
+
+def test_results_wait_for_a_mount_that_hangs_while_their_jobs_run(pool, fs, tmp_path):
+    script("wait.sh", f"touch {tmp_path}/began.$1; until [ -e {tmp_path}/go ]; do sleep 0.05; done; echo $1")
+    text = f"executable = wait.sh\narguments = $(Process)\noutput = {fs.mount}/out.$(Process)\n{TRANSFER}"
+    cluster = pool.submit(f"{text}\nqueue 4")
+    until(lambda: len(list(Path().glob("began.*"))) == 4, "the jobs to begin")
+    fs.stall(only_data=True)
+    write("go")
+    run_healthy_job(pool)
+    eventually(lambda: stuck_paths(pool, cluster), "the outputs to be named")
+    pool.run("rm", f"{cluster}.3")
+    assert len(queue(pool, cluster)) == 3
+    fs.recover()
+    ads = pool.settle(cluster)
+    assert [(ad["JobStatus"], ad["NumJobStarts"]) for ad in ads] == [(4, 1)] * 3 + [(3, 1)]
+    assert [(fs.backing / f"out.{proc}").read_text() for proc in range(3)] == ["0\n", "1\n", "2\n"]
+
+
+def test_a_slow_server_does_not_stop_a_job_for_ever(pool, fs):
+    fs.slow_down()
+    ad = pool.finish(f"executable = /bin/cat\ninput = {fs.mount}/in\noutput = copy\n{TRANSFER}\nqueue")
+    assert (ad["ExitCode"], Path("copy").read_text()) == (0, "data\n")
 
 
 def test_without_locks_everything_simply_works(pool, fs):

@@ -20,6 +20,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 PR_SET_PDEATHSIG, MNT_DETACH, UMOUNT_NOFOLLOW = 1, 2, 8
+SLOW_SECONDS = 3
 
 
 class SickFileSystem:
@@ -48,12 +49,16 @@ class SickFileSystem:
         options = os.WSTOPPED | os.WNOHANG | os.WNOWAIT
         until(lambda: os.waitid(os.P_PID, self.server.pid, options), "the file server to stop")
 
+    def slow_down(self):
+        """Each read takes SLOW_SECONDS."""
+        (self._switches / "slow").touch()
+
     def refuse_locks(self):
         """flock and fcntl locks fail with ENOLCK. Otherwise they are granted, and exclude nobody."""
         (self._switches / "no-locks").touch()
 
     def recover(self):
-        for switch in ("stall", "stall-data", "no-locks"):
+        for switch in ("stall", "stall-data", "slow", "no-locks"):
             (self._switches / switch).unlink(missing_ok=True)
         self.server.send_signal(signal.SIGCONT)
 
@@ -102,6 +107,8 @@ def serve(mount, backing, switches):
         def is_stalled():
             return is_on("stall") or (name in ("read", "write", "fsync") and is_on("stall-data"))
 
+        if name == "read" and is_on("slow"):
+            time.sleep(SLOW_SECONDS)
         if is_stalled():
             note = f"{switches}/call-{threading.get_native_id()}"
             os.symlink(f"{name} {path}", note)

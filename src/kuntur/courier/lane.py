@@ -105,7 +105,8 @@ class Lane:
 
     def _follow(self, written: bytes, text: bytes) -> tuple[bytes, int]:
         calls.at(written)
-        return mounts.follow_links(text, self._mount, self._table)
+        way = mounts.follow_links(mounts.Way(text, text.count(b"/"), self._mount), self._table)
+        return way.text, way.kept
 
     def _around_temporaries(
         self, order: WriteOutputs, call: Call, front: Pipe

@@ -17,6 +17,7 @@ from kuntur.protocol.keeper import Account
 from kuntur.protocol.link import Stall
 from kuntur.protocol.transfer import Follow, Followed, Health, Purpose
 from kuntur.system import accounts, mounts
+from kuntur.system.mounts import Way
 from kuntur.system.wire import Broken
 from kuntur.transfer.lanes import LaneKey, Lanes
 from kuntur.transfer.pipe import Pipe
@@ -39,14 +40,6 @@ class Route(NamedTuple):
     mount: bytes
     gate: bytes
     good_until: float
-
-
-class Way(NamedTuple):
-    """A path with some of its links replaced. Its last `kept` names are still as the user wrote them."""
-
-    text: bytes
-    kept: int
-    mount: bytes
 
 
 class Router:
@@ -155,7 +148,7 @@ class Trip:
             elif (known := router.recall(self._purpose.owner, path)) and now < known.good_until:
                 self._mounts[path] = known.mount
             else:
-                ways[path] = Way(text := mounts.normal(path), text.count(b"/"), router.table.mount_of(text))
+                ways[path] = Way.of(path, router.table)
         for hops_left in reversed(range(HOPS_MAX if ways else 0)):
             for mount in {way.mount for way in ways.values()}:
                 here = {path: way for path, way in ways.items() if way.mount == mount}
@@ -176,6 +169,4 @@ class Trip:
         }
 
     def _note(self, path: bytes, way: Way, good_until: float) -> None:
-        below_mount = way.text.count(b"/") - way.mount.rstrip(b"/").count(b"/")
-        gate = mounts.normal(path).rsplit(b"/", min(way.kept, below_mount))[0]
-        self._router.remember(self._purpose.owner, path, Route(way.mount, gate, good_until))
+        self._router.remember(self._purpose.owner, path, Route(way.mount, way.gate(path), good_until))

@@ -170,7 +170,7 @@ class Follow(Message, frozen=True):
 
 
 class Followed(Message, frozen=True):
-    """What `system.mounts.follow_links` gives for each path."""
+    """The `text` and `kept` of each path's `system.mounts.Way`."""
 
     steps: list[tuple[bytes, int]]
 

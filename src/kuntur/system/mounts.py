@@ -39,9 +39,10 @@ class Mount(NamedTuple):
 
 
 class Table:
-    """This process's mounts, as they were at most a second ago."""
+    """A process's mounts, as they were at most a second ago. Ours, if that process has gone."""
 
-    def __init__(self) -> None:
+    def __init__(self, process: int | str = "self") -> None:
+        self._process = process
         self._mounts: dict[bytes, Mount] = {}
         self._points = frozenset[bytes]()
         self._has_servers = False
@@ -49,7 +50,8 @@ class Table:
 
     def _refresh(self) -> None:
         if time.monotonic() >= self._stale_at:
-            self._mounts = {mount.point: mount for mount in parse_mounts(read_table())} or self._mounts
+            table = read_table(self._process) or read_table()
+            self._mounts = {mount.point: mount for mount in parse_mounts(table)} or self._mounts
             self._points = frozenset(self._mounts)
             self._has_servers = any(mount.is_remote for mount in self._mounts.values())
             self._stale_at = time.monotonic() + TABLE_SECONDS
@@ -61,6 +63,10 @@ class Table:
     def entry(self, point: bytes) -> Mount | None:
         self._refresh()
         return self._mounts.get(point)
+
+    def is_remote(self, path: bytes) -> bool:
+        mount = self.entry(self.mount_of(path))
+        return mount is not None and mount.is_remote
 
     def has_servers(self) -> bool:
         self._refresh()
@@ -107,19 +113,46 @@ def mount_of(path: bytes, mount_points: frozenset[bytes]) -> bytes:
     return path
 
 
-def follow_links(path: bytes, mount: bytes, table: Table) -> tuple[bytes, int]:
-    """Replaces the links in a normal path for as long as it stays on `mount`, and touches no other.
+class Way(NamedTuple):
+    """A normal path with some of its links replaced. Its last `kept` names are still as they were written."""
 
-    Also returns how many of its last names are unchanged.
-    """
-    kept = path.count(b"/")
+    text: bytes
+    kept: int
+    mount: bytes
+
+    @classmethod
+    def of(cls, path: bytes, table: Table) -> "Way":
+        return cls(text := normal(path), text.count(b"/"), table.mount_of(text))
+
+    def gate(self, written: bytes) -> bytes:
+        """The part of the written path that leads onto the mount: the mount point, or a link."""
+        below_mount = self.text.count(b"/") - self.mount.rstrip(b"/").count(b"/")
+        return normal(written).rsplit(b"/", min(self.kept, below_mount))[0]
+
+
+def follow_links(way: Way, table: Table) -> Way:
+    """Replaces links for as long as the way stays on its mount, and touches no other."""
+    mount = way.mount
     for _ in range(LINKS_MAX):
-        if table.mount_of(path) != mount or (link := _first_link(path, mount)) is None:
+        if way.mount != mount or (link := _first_link(way.text, mount)) is None:
             break
         place, target = link
-        rest = path[len(place) :]
-        path, kept = normal(os.path.join(os.path.dirname(place), target) + rest), min(kept, rest.count(b"/"))
-    return path, kept
+        rest = way.text[len(place) :]
+        text = normal(os.path.join(os.path.dirname(place), target) + rest)
+        way = Way(text, min(way.kept, rest.count(b"/")), table.mount_of(text))
+    return way
+
+
+def follow_to_server(path: bytes, table: Table) -> Way | None:
+    """Follows links on local disks, and touches no other mount. None if the path stays on them."""
+    way = Way.of(path, table)
+    for _ in range(LINKS_MAX):
+        if table.is_remote(way.text):
+            return way
+        before, way = way, follow_links(way, table)
+        if way.mount == before.mount:
+            break
+    return None
 
 
 def _first_link(path: bytes, mount: bytes) -> tuple[bytes, bytes] | None:

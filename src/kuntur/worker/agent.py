@@ -12,13 +12,14 @@ from msgspec.structs import replace
 from kuntur.core import worker as core
 from kuntur.protocol import keeper, porter, transfer
 from kuntur.protocol import link as wire
+from kuntur.system.async_wire import AsyncWire
 from kuntur.system.daemon import crash
 from kuntur.worker.amenities import Amenities
 from kuntur.worker.custody import Custody
 from kuntur.worker.keeper.processes import boot_time
 from kuntur.worker.preparation import Preparation, lasting_failure
 from kuntur.worker.run_log import RunLog
-from kuntur.worker.sandboxes import Sandbox, Sandboxes
+from kuntur.worker.sandboxes import Answer, Sandbox, Sandboxes
 from kuntur.worker.shipping import Shipping
 from kuntur.worker.snapshots import Snapshots
 from kuntur.worker.tenants import Tenants
@@ -53,6 +54,7 @@ class Agent:
         self._preparation = Preparation(self.core, sandboxes, tenants, amenities, shipping, self._snapshots)
         self._tasks: set[asyncio.Task[None]] = set()
         self._is_due = False
+        self._silenced: set[AsyncWire[Answer]] = set()
         self._fenced: set[int] = set()
         self._probers: dict[bytes, keeper.Account | None] = {}
         self._performers: dict[type, Callable[[Any], object]] = {
@@ -70,7 +72,7 @@ class Agent:
             core.ProbePath: self._probe,
             core.Abandon: self._abandon,
             core.Remember: lambda effect: self.sandboxes.remember(effect.tenancy),
-            core.HangUp: lambda effect: self.hang_up(effect.reason),
+            core.HangUp: self._give_up_link,
             wire.Reconfigure: lambda order: self.reconfigure(),
             wire.Reports: lambda reports: self.send(reports),
         }
@@ -105,6 +107,15 @@ class Agent:
         for effect in finished:
             if sandbox := self.sandboxes.clear_quickly(effect.run):
                 self.in_background(self.sandboxes.clear(sandbox))
+
+    def _give_up_link(self, effect: core.HangUp) -> None:
+        self._silenced = set(self.sandboxes.transfers)
+        self.hang_up(effect.reason)
+
+    def on_welcomed(self) -> None:
+        """The connections that were open when the last link fell silent may be dead. New ones resume."""
+        while self._silenced:
+            self._silenced.pop().finish()
 
     def in_background(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
         """The work may give the core events. Their effects are carried out when it ends."""

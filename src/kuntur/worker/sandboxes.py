@@ -86,6 +86,7 @@ class Sandboxes:
         self._execute = os.fsencode(execute)
         self._results = results
         self._porters = Lanes("kuntur.worker.porter")
+        self.transfers: set[AsyncWire[Answer]] = set()
         self.spares = Spares()
         self.by_run: dict[int, Sandbox] = {}
         self.made = 0
@@ -126,11 +127,14 @@ class Sandboxes:
         wire.send(call)
         calls = sandbox.calls if sandbox else set()
         calls.add(wire)
+        if isinstance(call, transfer.Fetch | transfer.Upload | transfer.Save | transfer.Stream):
+            self.transfers.add(wire)
         try:
             await asyncio.shield(wire.closed)
         finally:
             wire.abort()
             calls.remove(wire)
+            self.transfers.discard(wire)
         return answers[0] if answers else transfer.Interrupted("the porter died")
 
     async def measure(self, sandbox: Sandbox) -> int:

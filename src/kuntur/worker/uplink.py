@@ -134,6 +134,7 @@ class Uplink:
             self._agent.act_soon()
             if core.welcomed and not was_welcomed:
                 self._was_welcomed = True
+                self._agent.on_welcomed()
                 log.info("Connected to %s as %s.", self._endpoint, core.name)
             elif core.refusal and not was_refused:
                 log.warning(

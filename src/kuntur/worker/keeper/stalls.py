@@ -1,4 +1,4 @@
-"""Notices that a run waits for a file system, and names the path without touching it."""
+"""Notices that a run waits for a file system, and names the path without touching that one."""
 
 import os
 from collections.abc import Iterator
@@ -76,12 +76,14 @@ class Watch:
 
 def _locate(thread: int, members: list[Process], program: Program) -> tuple[bytes, bytes]:
     """The path, and what is unlikely to answer because of it."""
-    table = mounts.read_table(thread) or mounts.read_table()
-    points, remote = mounts.parse_mount_points(table), mounts.parse_remote_points(table)
+    table = mounts.Table(thread)
     # A close has already given up its descriptor, and a page fault has none.
-    guesses = (path for path in _paths_in_use(members, program) if mounts.mount_of(path, points) in remote)
+    guesses = (path for path in _paths_in_use(members, program) if table.is_remote(path))
     path = os.path.normpath(_path_in_call(thread) or next(guesses, program.directory))[:PATH_BYTES_MAX]
-    mount = mounts.mount_of(path, points)
+    # Naming the link keeps all the jobs that go through it from trying, one after another.
+    if waits.is_on_server(thread) and (way := mounts.follow_to_server(path, table)) and way.mount != b"/":
+        return path, way.gate(path) or path
+    mount = table.mount_of(path)
     # A named pipe or a device that merely waits for its other end says nothing of its mount.
     return path, mount if mount != b"/" and waits.is_on_file_system(thread) else path
 
