@@ -17,7 +17,7 @@ def test_like_jobs_share_a_report(shell):
     brief, detailed = shell.out(f"q {c} -analyze"), shell.out(f"q {c} -better-analyse")
     for words in (
         f"Job {c}.0 is idle, as are 2 more like it.\n0 of 1 machine could run it.\n",
-        'It requires Arch == "Z80", which no machine meets (arch is "',
+        'It requires Arch == "Z80", which no machine meets (Arch is "',
         f"change them with `kuntur qedit {c}.0 Requirements",
         f"Job {c}.3 is held.\nHold reason: later",
     ):

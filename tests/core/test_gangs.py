@@ -343,3 +343,14 @@ def test_each_node_counts_against_a_limit(stage):
         stage.exit(run)
 
     assert len(members(stage, 2)) == 2
+
+
+@pytest.mark.parametrize("named", [{}, {"Scheduler": '"DedicatedScheduler@old.example"'}])
+def test_a_dedicated_machine_takes_parallel_jobs_only(stage, named):
+    ours = '"DedicatedScheduler@head"'
+    stage.join(cpus=3, DedicatedScheduler=ours, Start=f"Scheduler =?= {ours}")
+    stage.submit()
+    gang(stage, 2, **named)
+
+    assert [run.cluster for run in stage.runs] == [2, 2]
+    assert stage.values("2", "Scheduler") == ["DedicatedScheduler@pool.example"]

@@ -108,6 +108,7 @@ def test_warnings(tmp_path, lines, phrase):
         "\N{EM SPACE}\n\x1f",
         "transfer_input_files = https://example.org/a, $$(OpSys).so\noutput = $$(Name)/out",
         "skip_filechecks = true\ninput = absent\noutput = logs/out",
+        'universe = parallel\nmachine_count = 2\nScheduler = "DedicatedScheduler@head"',
     ],
 )
 def test_sound_files_get_no_warning(tmp_path, lines):

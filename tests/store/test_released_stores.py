@@ -56,4 +56,4 @@ def test_version_2_opens_whole(tmp_path):
     assert [(run.cluster, run.node) for run in bench.runs] == [(1, None), (2, 0), (3, None), (3, None)]
     assert sorted(stored.shares) == ["ana", "ben"]
     assert [(digest.cluster, digest.address) for digest in stored.digests] == [(3, "ben@example.org")]
-    assert codes_owed(bench) == ["000", "001", "004", "000", "014", "014", "001", "015"]
+    assert codes_owed(bench) == ["000", "001", "004", "000", "014", "001", "014", "015"]

@@ -129,6 +129,7 @@ def submit(state: State, caller: Caller, request: Submit) -> None:
         spec.ad["UidDomain"] = quote(state.settings.uid_domain)
         spans = [span for block in spec.blocks for span in _first_spans(spec, block, wall)]
         if _is_gang(spec):
+            _name_the_scheduler(spec, state.settings.name)
             spans = [replace(spans[0], start=proc, stop=proc + 1) for proc in range(spec.count)]
         elif _is_throttled(spec):
             for span in spans:
@@ -142,6 +143,12 @@ def submit(state: State, caller: Caller, request: Submit) -> None:
 
 def _is_gang(spec: ClusterSpec) -> bool:
     return any(name.lower() == "jobuniverse" and text == PARALLEL_UNIVERSE for name, text in spec.ad.items())
+
+
+def _name_the_scheduler(spec: ClusterSpec, pool: str) -> None:
+    """Machines kept for parallel jobs look for their own DedicatedScheduler. Any name means this one."""
+    _drop(spec, ("scheduler",))
+    spec.ad["Scheduler"] = f"TARGET.DedicatedScheduler ?: {quote(f'DedicatedScheduler@{pool}')}"
 
 
 def _check_gang(spec: ClusterSpec) -> None:

@@ -1,5 +1,6 @@
 """Explains why machines do not suit a job, or lack the room for it."""
 
+import re
 from collections.abc import Iterator
 
 from kuntur.classad.engine import Expr, evaluate, is_true, references, value_text
@@ -27,7 +28,10 @@ def unsuited(group: Group, job: str, offers: list[Offer], wall: float) -> Obstac
     for attribute, most, sentence in shortages(group, offers, wall, whose):
         remedy = f"Ask for less with `kuntur qedit {job} {attribute} {most}`, or add a larger machine."
         return Obstacle("too_large", sentence, remedy)
-    remedy = f"See `kuntur q -better-analyze {job}`, and change them with `kuntur qedit {job} Requirements`."
+    remedy = (
+        f"See `kuntur q -better-analyze {job}`, "
+        f"and change them with `kuntur qedit {job} Requirements 'EXPRESSION'`."
+    )
     for part in group.conditions:
         if not any(meets(group, part, offer, wall) for offer in offers):
             sentence = (
@@ -81,16 +85,18 @@ def _size(size: int, largest: int) -> str:
 
 def _what_is_offered(group: Group, condition: Expr, offers: list[Offer]) -> str:
     found = references(condition)
+    spelt = {word.lower(): word for word in re.findall(r"\w+", condition.old_text)}
     facts = []
     for key in sorted(found.target | {key for key in found.bare if group.ad.lookup(key) is None}):
+        name = spelt.get(key, key)
         given = {value for offer in offers if (value := offer.lookup(key)) is not None}
         numbers = sorted(value for value in given if type(value) is int or type(value) is float)
         if len(numbers) == len(given) > 1:
-            facts.append(f"{key} is {value_text(numbers[0])} at least and {value_text(numbers[-1])} at most")
+            facts.append(f"{name} is {value_text(numbers[0])} at least and {value_text(numbers[-1])} at most")
         elif texts := sorted({v.old_text if isinstance(v, Expr) else value_text(v) for v in given}):
-            facts.append(f"{key} is {some(texts, ' or ')}")
+            facts.append(f"{name} is {some(texts, ' or ')}")
         else:
-            facts.append(f"none defines {key}")
+            facts.append(f"none defines {name}")
     return f" ({'; '.join(facts)})" if facts else ""
 
 

@@ -76,7 +76,7 @@ class Gang(Struct, omit_defaults=True):
 
     @property
     def failures(self) -> list[NodeEnd]:
-        return [end for end in self.ends if end.failed]
+        return sorted((end for end in self.ends if end.failed), key=lambda end: end.node)
 
 
 class Span(Struct, omit_defaults=True, gc=False):

@@ -16,7 +16,12 @@ from kuntur.worker.agent import Agent
 from kuntur.worker.keeper.processes import boot_time
 from kuntur.worker.sampler import Sampler
 
-FIXED_AT_START = {"execute": "EXECUTE", "uid_domain": "UID_DOMAIN", "first_slot_uid": "KUNTUR_FIRST_SLOT_UID"}
+FIXED_AT_START = {
+    "execute": "EXECUTE",
+    "uid_domain": "UID_DOMAIN",
+    "first_slot_uid": "KUNTUR_FIRST_SLOT_UID",
+    "log_bytes": "MAX_DEFAULT_LOG",
+}
 
 log = logging.getLogger(__name__)
 

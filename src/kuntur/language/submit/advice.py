@@ -12,6 +12,8 @@ UNUSED_LINES_SHOWN_MAX = 20
 
 # A DAG defines these for each node, whether or not its submit file wants them.
 _SET_BY_DAGS = ("job", "retry", "dag_status", "failed_count")
+# Older parallel submit files name one. Every pool is one.
+_DEDICATED_SCHEDULER = "DedicatedScheduler"
 _DAG_KEYWORDS = ("job", "parent", "subdag", "splice", "script", "vars", "final", "submit-description")
 _FILE_COMMANDS = ("executable", "input", "output", "error", "log", "initialdir")
 _FOREIGN_COMMAND = re.compile(
@@ -53,6 +55,7 @@ def warn_of_unused(macros: Macros, variables: Mapping[str, Location], warnings: 
         (key, macro)
         for key, macro in macros.defined.items()
         if key in macros.recent or not (key in macros.used or "." in key or key in _SET_BY_DAGS)
+        if not (key == "scheduler" and _DEDICATED_SCHEDULER in macro.text)
     ]
     for index, (key, macro) in enumerate(idle):
         cause = f"the line '{macro.name} = {excerpt(macro.text)}' was unused"
