@@ -22,6 +22,10 @@ def test_files_on_the_submit_side(pool, tmp_path):
         condor_chirp put big sent
         condor_chirp fetch sent - | cmp - big
         condor_chirp read -offset 3 given 4
+        condor_chirp truncate sent 5
+        condor_chirp chmod sent 640
+        condor_chirp stat sent | grep -e ^size: -e ^mode: > described
+        condor_chirp access sent rw
         condor_chirp remove given
         condor_chirp fetch link stolen || condor_chirp put copy ../escaped || true
         condor_chirp put -mode cx copy list || true
@@ -36,6 +40,7 @@ def test_files_on_the_submit_side(pool, tmp_path):
         "0123456789",
     )
     assert ((work / "list").read_text(), (work / "list").stat().st_mode & 0o777) == ("one\ntwo\n", 0o600)
+    assert (work / "described").read_text() == f"mode: {0o100640}\nsize: 5\n"
     assert not any(path.exists() for path in (work / "given", work / "stolen", tmp_path / "escaped"))
     assert (work / "err").read_text().count("is not below the job's initial directory") == 2
     assert "File exists" in (work / "err").read_text()

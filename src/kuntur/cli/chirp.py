@@ -96,6 +96,8 @@ def _on_file(verb: str, words: list[str], arguments: Arguments, call: Call) -> N
             call(FileCall("rmtree" if arguments.has("r") else "rmdir", remote))
         case "getdir":
             sys.stdout.buffer.write(call(FileCall("getdir", remote)))
+        case "stat":
+            sys.stdout.buffer.write(call(FileCall("stat", remote)))
         case "access":
             call(FileCall("access", remote, _letters(words[1], "rwxf")))
         case "chmod":
@@ -125,22 +127,12 @@ _VERBS = {
     "remove": _Verb("REMOTE"),
     "rmdir": _Verb("REMOTE", "r"),
     "getdir": _Verb("REMOTE"),
+    "stat": _Verb("REMOTE"),
     "access": _Verb("REMOTE MODE"),
     "chmod": _Verb("REMOTE PERMISSION"),
     "truncate": _Verb("REMOTE LENGTH"),
 }
-_UNSUPPORTED = (
-    "whoami",
-    "whoareyou",
-    "link",
-    "readlink",
-    "stat",
-    "lstat",
-    "statfs",
-    "chown",
-    "lchown",
-    "utime",
-)
+_UNSUPPORTED = ("whoami", "whoareyou", "link", "readlink", "lstat", "statfs", "chown", "lchown", "utime")
 
 SYNTAX = Syntax(
     "chirp",

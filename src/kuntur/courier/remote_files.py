@@ -79,6 +79,8 @@ def _perform(call: FileCall, path: bytes) -> bytes | None:
                 path, sum(flag for letter, flag in _ACCESS_FLAGS.items() if letter in call.mode)
             ):
                 raise OSError(errno.EACCES, os.strerror(errno.EACCES))
+        case "stat":
+            return _described(os.stat(path))
         case "chmod":
             os.chmod(path, call.number & 0o777)
         case "truncate":
@@ -90,6 +92,17 @@ def _perform(call: FileCall, path: bytes) -> bytes | None:
         case "rmtree":
             shutil.rmtree(path)
     return None
+
+
+def _described(status: os.stat_result) -> bytes:
+    """As condor_chirp prints it."""
+    fields = {"device": "dev", "inode": "ino", "rdevice": "rdev"}
+    names = ("device", "inode", "mode", "nlink", "uid", "gid", "rdevice", "size", "blksize", "blocks")
+    lines = [f"{name}: {getattr(status, 'st_' + fields.get(name, name))}\n" for name in names]
+    lines += [
+        f"{name}: {time.ctime(getattr(status, 'st_' + name))}\n" for name in ("atime", "mtime", "ctime")
+    ]
+    return "".join(lines).encode()
 
 
 def _write(call: FileCall, path: bytes) -> None:

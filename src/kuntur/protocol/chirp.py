@@ -33,7 +33,9 @@ class FileCall(Struct, frozen=True, tag=True, array_like=True):
     The courier sets `roots`, outside which no path may lead: the job's directory, and its gang's folder.
     """
 
-    verb: Literal["read", "write", "remove", "rmdir", "rmtree", "getdir", "access", "chmod", "truncate"]
+    verb: Literal[
+        "read", "write", "remove", "rmdir", "rmtree", "getdir", "access", "stat", "chmod", "truncate"
+    ]
     path: Annotated[bytes, Meta(max_length=4096)]
     mode: str = ""
     offset: Count = 0
