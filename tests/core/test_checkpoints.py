@@ -5,6 +5,7 @@ import errno
 import pytest
 
 from kuntur.core import runs
+from kuntur.core.clock import Now
 from kuntur.protocol import link
 from kuntur.protocol.courier import Cargo, Grant, PruneCheckpoints, Redeem, Saved
 from kuntur.protocol.link import Cause, Hold, HoldCode
@@ -130,3 +131,12 @@ def test_a_postponement_is_in_the_ad_while_it_lasts_and_in_the_log_once(stage, r
 
     assert "CheckpointWarning" not in stage.ads(ids("1"))[0]
     assert stage.story().count("RemoteError") == 1
+
+
+def test_the_newest_generation_stays_so_when_the_clock_is_set_back(stage, run):
+    stage.hear(Saved(run.id, 1, 10))
+    stage.now = Now(stage.now.wall - 3600, stage.now.steady)
+    stage.hear(Saved(run.id, 2, 10))
+    stage.fail(run, Cause.KEEPER_LOST)
+
+    assert redeem(stage, stage.runs[0], False).plan.directory == FOLDER + b"/1-2"

@@ -24,8 +24,9 @@ def of(span: Span, node: int | None) -> list[Checkpoint]:
 def _keep(
     state: State, span: Span, node: int | None, kept: list[Checkpoint], newest: tuple[int, int]
 ) -> None:
-    others = (each for each in span.checkpoints if each.node != node)
-    span.checkpoints = tuple(sorted((*kept, *others), key=lambda each: -each.time))
+    # By arrival and not by date, since the clock may be set back.
+    fresh = (each for each in kept if each not in span.checkpoints)
+    span.checkpoints = (*fresh, *(each for each in span.checkpoints if each.node != node or each in kept))
     state.queue.touch(span)
     folder = spool.checkpoints_folder(state.settings.spool, span.cluster, span.start, node)
     owner = state.queue.clusters[span.cluster].owner

@@ -6,18 +6,15 @@ Events only note what happened to a node. `advance` then compares the gang with 
 from msgspec.structs import replace
 
 from kuntur.classad.engine import TextScope, quote
-from kuntur.core import checkpoints, files, nodes, policy, reports, runs, values, wording
+from kuntur.core import checkpoints, files, nodes, policy, reports, runs, values
 from kuntur.core.job import Job
 from kuntur.core.matching import GangMatch
 from kuntur.core.policy import Deed
-from kuntur.core.queue import succeeded
-from kuntur.core.state import State, Timer
+from kuntur.core.state import State
 from kuntur.protocol import joblog
 from kuntur.protocol.jobs import NODE_MARK, Ad, Status
 from kuntur.protocol.link import Fate, Go, Hold, VacateCode
 from kuntur.protocol.records import Gang, Phase, Run, Span
-
-FINISHED = "node 0 exited"
 
 
 def begin(state: State, match: GangMatch, not_before: float) -> None:
@@ -74,7 +71,9 @@ def on_ready(state: State, run: Run) -> None:
 
 
 def on_timer(state: State, key: str) -> None:
-    state.restless_gangs[int(key)] = None
+    """A node's grace is over."""
+    if (run := state.runs.get(int(key))) and run.may_be_alive and run.stop_reason is None:
+        runs.stop(state, run, nodes.FINISHED, VacateCode.SCHEDULER, fate=Fate.FINISHED)
 
 
 def advance_all(state: State) -> None:
@@ -89,19 +88,19 @@ def _advance(state: State, cluster: int) -> None:
     leader = nodes.leader(state, cluster)
     if (gang := leader.gang) is None or gang.ended is not None:
         return
-    members = list(state.queue.gang_runs.get(cluster, {}).values())
     if gang.setback:
-        _wind_up(state, gang, members)
+        _wind_up(state, gang.setback, members_of(state, cluster))
     elif not gang.is_released:
-        _release_if_ready(state, cluster, members)
-    elif gang.exited is not None and not nodes.waits_for_all(state, cluster):
-        _stop_stragglers(state, cluster, gang.exited, members)
-    _follow_suspension(state, leader, members)
-    if cluster not in state.queue.gang_runs:
+        _release_if_ready(state, cluster, members_of(state, cluster))
+    members = members_of(state, cluster)
+    # One node that stands still holds up all the others.
+    _set_suspended(state, leader, any(run.suspended is not None for run in members))
+    if leader.status is Status.REMOVED and not any(run.may_be_alive for run in members):
+        _end_without_waiting(state, members)  # Renames may hang for ever.
         _conclude(state, cluster, gang)
-    elif leader.status is Status.RUNNING and all(
-        run.phase is Phase.PARKED for run in members_of(state, cluster)
-    ):
+    elif not members:
+        _conclude(state, cluster, gang)
+    elif leader.status is Status.RUNNING and all(run.phase is Phase.PARKED for run in members):
         assert gang.undeliverable is not None
         _mark_held(state, cluster, gang.undeliverable)
 
@@ -113,45 +112,28 @@ def _release_if_ready(state: State, cluster: int, members: list[Run]) -> None:
             state.order(state.machines[run.host.life].link, Go(run.id))
 
 
-def _stop_stragglers(state: State, cluster: int, exited: float, members: list[Run]) -> None:
-    """A node that began late gets its whole grace too, so the shortest job loses no output."""
-    waits = []
-    for run in members:
-        if run.may_be_alive and run.stop_reason is None and run.executed is not None:
-            wait = max(exited, run.executed) + state.settings.gang_grace_seconds - state.now.wall
-            if wait > 0:
-                waits.append(wait)
-            else:
-                runs.stop(state, run, FINISHED, VacateCode.SCHEDULER, fate=Fate.FINISHED)
-    if waits:
-        state.set_timer(state.now.steady + min(waits) + 0.001, Timer.GANG, str(cluster))
-
-
-def _wind_up(state: State, gang: Gang, members: list[Run]) -> None:
-    assert gang.setback is not None
+def _wind_up(state: State, setback: Hold, members: list[Run]) -> None:
     for run in members:
         if run.may_be_alive:
             if run.stop_reason is None:
-                runs.stop(state, run, gang.setback.reason, gang.setback.code)
+                runs.stop(state, run, setback.reason, setback.code)
         elif run.phase is not Phase.PUBLISHING and (job := state.queue.job_of(run)):
-            end_as_it_exited(state, job, run, "; its outputs were not kept")
+            nodes.end_as_it_exited(state, job, run, nodes.NOT_KEPT)
+            runs.drop(state, run)
 
 
-def end_as_it_exited(state: State, job: Job, run: Run, addition: str = "") -> None:
-    assert run.exit is not None
-    if run.fate is Fate.FINISHED and run.was_stopped:
-        nodes.note_end(state, job, run, f"was stopped because {FINISHED}{addition}", failed=False)
-    else:
-        failed = not succeeded(job, run.exit)
-        nodes.note_end(
-            state, job, run, wording.outcome(run.exit) + addition, failed=failed, is_plain=not addition
-        )
-    runs.drop(state, run)
+def _end_without_waiting(state: State, members: list[Run]) -> None:
+    """For a job that is about to leave the queue. These runs outlive it."""
+    for run in members:
+        job = state.queue.job_of(run)
+        assert job is not None
+        if run.may_be_alive:
+            nodes.note_end(state, job, run, "was removed, and not waited for", failed=False)
+        else:
+            nodes.end_as_it_exited(state, job, run)
 
 
-def _follow_suspension(state: State, leader: Span, members: list[Run]) -> None:
-    """One node that stands still holds up all the others."""
-    is_suspended = any(run.suspended is not None for run in members)
+def _set_suspended(state: State, leader: Span, is_suspended: bool) -> None:
     if leader.status is (Status.RUNNING if is_suspended else Status.SUSPENDED):
         for span in state.queue.procs_of(leader.cluster):
             span.suspensions += is_suspended
@@ -174,6 +156,7 @@ def _log_after_eviction(state: State, cluster: int, event: joblog.AnyEvent) -> N
 
 
 def _mark_held(state: State, cluster: int, problem: Hold) -> None:
+    _set_suspended(state, nodes.leader(state, cluster), False)
     events = [runs.mark_held(state, span, problem) for span in state.queue.procs_of(cluster)]
     _log_after_eviction(state, cluster, events[0])
 
@@ -294,6 +277,7 @@ def remove(state: State, cluster: int, reason: str, *, gently: bool = True) -> N
     if spans[0].status is Status.COMPLETED:
         _retire(state, spans)
         return
+    _set_suspended(state, spans[0], False)
     is_on = spans[0].gang is not None and spans[0].gang.ended is None
     for span in spans:
         state.queue.set_status(span, Status.REMOVED, state.now.wall)
@@ -308,10 +292,8 @@ def remove(state: State, cluster: int, reason: str, *, gently: bool = True) -> N
 def leave_behind(state: State, cluster: int) -> None:
     """A removed gang leaves the queue now. Its runs keep their resources until they are known to be gone."""
     gang = nodes.changing(state, cluster)
-    for run in members_of(state, cluster):
-        if job := state.queue.job_of(run):
-            nodes.note_end(state, job, run, "was removed, and not waited for", failed=False)
-        if not run.may_be_alive and run.phase is not Phase.PUBLISHING:
-            runs.drop(state, run)
+    assert gang.setback is not None
+    _wind_up(state, gang.setback, members_of(state, cluster))
+    _end_without_waiting(state, members_of(state, cluster))
     _pay_log(state, cluster, gang)
     _retire(state, state.queue.procs_of(cluster))

@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kuntur.classad.engine import ExpressionError, is_attribute_name, parse
-from kuntur.core import delivery, endings, gangs, runs, stalls, wording
+from kuntur.core import delivery, endings, gangs, nodes, runs, stalls, wording
 from kuntur.core.machine import Machine
 from kuntur.core.state import HangUp, Link, State, Timer
 from kuntur.protocol import joblog
@@ -52,6 +52,8 @@ def recover(state: State, stored: list[Run]) -> None:
     for run in stored:
         machine = state.machines.get(run.host.life) or _add_machine(state, run.host)
         runs.attach(state, run, machine)
+        if run.node is not None:
+            nodes.begin_grace(state, run)
     for machine in state.machines.values():
         _log_disconnection(state, machine)
 

@@ -7,7 +7,7 @@ from kuntur.core.job import Job
 from kuntur.core.queue import succeeded
 from kuntur.core.state import State
 from kuntur.protocol.joblog import Exit
-from kuntur.protocol.link import Cause, Ended, Fate, Hold, VacateCode
+from kuntur.protocol.link import Cause, Ended, Hold, VacateCode
 from kuntur.protocol.records import Run
 
 
@@ -15,6 +15,8 @@ def on_exit(state: State, job: Job, run: Run, exit: Exit) -> None:
     gang, run.exit = nodes.changing(state, run.cluster), exit
     if run.node == 0:
         gang.exit, gang.exited = exit, run.ended
+        for other in gangs.members_of(state, run.cluster):
+            nodes.begin_grace(state, other)
     if (
         not gang.setback
         and not run.was_stopped
@@ -27,19 +29,23 @@ def on_exit(state: State, job: Job, run: Run, exit: Exit) -> None:
     if run.transfers and not gang.setback:
         runs.deliver(state, job, run)
     else:
-        gangs.end_as_it_exited(state, job, run)
+        nodes.end_as_it_exited(state, job, run, nodes.NOT_KEPT * run.transfers)
+        runs.drop(state, run)
 
 
 def on_stopped(state: State, job: Job, run: Run, report: Ended) -> None:
     """We asked for it."""
-    if run.fate is Fate.FINISHED and report.exit:
-        run.was_stopped = True
+    is_spare = nodes.is_spare(state, run)
+    run.was_stopped = True
+    if is_spare and report.exit:
         on_exit(state, job, run, report.exit)
         return
-    gang, reason = nodes.changing(state, run.cluster), run.stop_reason or "its worker stopped it"
-    if not (run.node and nodes.has_done_its_work(state, run.cluster)):
-        gang.setback = gang.setback or Hold(f"Node {run.node} was stopped: {reason}"[:2000], run.stop_code)
-    nodes.note_end(state, job, run, f"was stopped: {reason}", failed=False)
+    gang, run.exit = nodes.changing(state, run.cluster), report.exit
+    if not is_spare:
+        reason = f"Node {run.node} {nodes.why_stopped(run)}"
+        gang.setback = gang.setback or Hold(reason[:2000], run.stop_code)
+    addition = nodes.NOT_KEPT * (is_spare and run.transfers)
+    nodes.note_end(state, job, run, nodes.why_stopped(run), addition, failed=False)
     runs.drop(state, run)
 
 
@@ -48,12 +54,19 @@ def on_lost(state: State, job: Job, run: Run, cause: Hold) -> None:
     runs.drop(state, run)
 
 
+def on_doomed(state: State, run: Run, why: Hold) -> None:
+    """It has been killed, and cannot die yet. The others must not keep their slots to wait for it."""
+    gang = nodes.leader(state, run.cluster).gang
+    if gang and not gang.setback and not nodes.is_spare(state, run):
+        nodes.changing(state, run.cluster).setback = why
+
+
 def on_problem(state: State, job: Job, run: Run, cause: Cause, problem: Hold) -> None:
     gang = nodes.changing(state, run.cluster)
     verb = "was killed" if cause is Cause.OVER_LIMIT else "could not start"
     nodes.note_end(state, job, run, f"{verb}: {problem.reason}", failed=True)
     runs.drop(state, run)
-    if gang.setback or (run.node and nodes.has_done_its_work(state, run.cluster)):
+    if gang.setback or nodes.is_spare(state, run):
         return
     gang.setback = replace(
         problem, reason=f"Node {run.node} on {run.host.name} {verb}: {problem.reason}"[:4000]
@@ -73,7 +86,8 @@ def on_delivered(state: State, job: Job, run: Run, missing: Hold | None) -> None
     if missing and run.node == 0:
         reason = f"Node 0 {wording.outcome(run.exit)} {missing.reason}"[:4000]
         nodes.changing(state, run.cluster).problem = replace(missing, reason=reason)
-    gangs.end_as_it_exited(state, job, run, f", {missing.reason}" if missing else "")
+    nodes.end_as_it_exited(state, job, run, f", {missing.reason}" if missing else "")
+    runs.drop(state, run)
 
 
 def on_undeliverable(state: State, run: Run, problem: Hold) -> None:

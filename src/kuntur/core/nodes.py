@@ -2,15 +2,17 @@
 
 import signal
 
-from kuntur.core import spool, values
+from kuntur.core import spool, values, wording
 from kuntur.core.job import Job, node_outcomes
 from kuntur.core.queue import succeeded
-from kuntur.core.state import State
+from kuntur.core.state import State, Timer
 from kuntur.protocol import joblog
-from kuntur.protocol.link import Hold, Usage
-from kuntur.protocol.records import Gang, NodeEnd, Run, Span
+from kuntur.protocol.link import Fate, Hold, Usage
+from kuntur.protocol.records import Gang, NodeEnd, Phase, Run, Span
 
 OUTCOME_LENGTH_MAX = 300
+FINISHED = "node 0 exited"
+NOT_KEPT = "; its outputs were not kept"
 _KILLED = joblog.Exit(signal.SIGKILL.value, by_signal=True)
 
 
@@ -64,9 +66,23 @@ def has_done_its_work(state: State, cluster: int) -> bool:
     return is_success and not waits_for_all(state, cluster)
 
 
+def is_spare(state: State, run: Run) -> bool:
+    """Whether the job will end as it is, whatever becomes of this node."""
+    return run.fate is Fate.FINISHED or (run.node != 0 and has_done_its_work(state, run.cluster))
+
+
+def begin_grace(state: State, run: Run) -> None:
+    """A node that begins after node 0 has exited gets its whole grace too, so that it loses no output."""
+    if run.phase is Phase.EXECUTING and state.queue.job_of(run):
+        gang = leader(state, run.cluster).gang
+        if gang and gang.exited is not None and not waits_for_all(state, run.cluster):
+            state.set_timer(state.now.steady + state.settings.gang_grace_seconds, Timer.GANG, str(run.id))
+
+
 def note_execution(state: State, job: Job, run: Run, event: joblog.JobExecuting) -> None:
     assert run.node is not None and run.executed is not None
     state.log(job, joblog.NodeExecuting(run.node, event))
+    begin_grace(state, run)
     if (gang := changing(state, run.cluster)).executed is None:
         gang.executed = run.executed
         for span in state.queue.procs_of(run.cluster):
@@ -76,18 +92,33 @@ def note_execution(state: State, job: Job, run: Run, event: joblog.JobExecuting)
             state.log(state.queue.job(span), joblog.JobExecuting("MPI_job", "", "", {}))
 
 
-def note_end(state: State, job: Job, run: Run, outcome: str, *, failed: bool, is_plain: bool = False) -> None:
+def why_stopped(run: Run) -> str:
+    if run.stop_reason == FINISHED:
+        return f"was stopped because {FINISHED}"
+    return f"was stopped: {run.stop_reason or 'its worker stopped it'}"
+
+
+def end_as_it_exited(state: State, job: Job, run: Run, addition: str = "") -> None:
+    assert run.exit is not None
+    if run.was_stopped:
+        note_end(state, job, run, why_stopped(run), addition, failed=False)
+    else:
+        note_end(state, job, run, wording.outcome(run.exit), addition, failed=not succeeded(job, run.exit))
+
+
+def note_end(state: State, job: Job, run: Run, outcome: str, addition: str = "", *, failed: bool) -> None:
     """Every node gets an end event. It cannot say why, so a remark follows unless the node plainly exited."""
     assert run.node is not None
     gang = changing(state, run.cluster)
-    end = NodeEnd(run.node, run.proc, outcome[:OUTCOME_LENGTH_MAX], run.exit, failed)
+    text = outcome[:OUTCOME_LENGTH_MAX] + addition[:OUTCOME_LENGTH_MAX]
+    end = NodeEnd(run.node, run.proc, text, run.exit, failed)
     gang.ends.append(end)
     sent = run.manifest.size if run.manifest else 0
     state.log(
         job,
         joblog.NodeTerminated(run.node, run.exit or _KILLED, run.usage.cpu, sent, run.usage.bytes_received),
     )
-    if not is_plain:
+    if run.exit is None or text != wording.outcome(run.exit):
         state.log(job, joblog.Remark(*node_outcomes(Gang(0, 0, gang.slots, ends=[end]))))
 
 

@@ -1,12 +1,12 @@
 """Keeps jobs that need a sick file system from holding slots that others could use."""
 
-from kuntur.core import actions, gates, runs, traffic, values
+from kuntur.core import actions, gates, node_endings, runs, traffic, values
 from kuntur.core.machine import Machine
 from kuntur.core.state import State
 from kuntur.core.traffic import Stuck
 from kuntur.protocol.courier import Activity
 from kuntur.protocol.jobs import Status
-from kuntur.protocol.link import Stall, VacateCode
+from kuntur.protocol.link import Hold, Stall, VacateCode
 from kuntur.protocol.records import Phase, Run
 
 # A mount may be sick on one machine only, so the jobs that met it there get to try others.
@@ -50,8 +50,15 @@ def on_renewal(state: State, machine: Machine, stalls: list[Stall]) -> None:
             _catch(state, run, stuck)
             if stall.doomed:
                 runs.lend(state, run)
-        if stall.doomed and (job := state.queue.job_of(run)) and job.span.status is Status.REMOVED:
-            actions.leave_behind(state, job)
+        if not stall.doomed or (job := state.queue.job_of(run)) is None:
+            continue
+        if run.node is not None:
+            node_endings.on_doomed(state, run, Hold(reason(stuck), VacateCode.NOT_STARTED))
+        if job.span.status is Status.REMOVED:
+            # A gang's other nodes can still die, and are waited for.
+            hung = {stuck.run for each in by_life.values() for stuck in each}
+            if all(other.id in hung for other in actions.live_runs(state, job)):
+                actions.leave_behind(state, job)
 
 
 def _catch(state: State, run: Run, stuck: Stuck) -> None:

@@ -89,7 +89,7 @@ class Runs:
 
     def on_launched(self, report: Launched, now: float) -> None:
         tenancy = self.runs[report.run]
-        tenancy.alive = True
+        tenancy.alive, tenancy.last_exit = True, None
         self._apply_suspension(tenancy, now)
         if tenancy.executed is None:
             tenancy.executed = report.at
@@ -176,6 +176,7 @@ class Runs:
         if (tenancy := self.runs.get(report.run)) is None or tenancy.stage is not Stage.LAUNCHED:
             return
         self.cpu_seconds += tenancy.charge(report.usage)
+        tenancy.last_exit = report.exit or tenancy.last_exit
         checkpoints = self._checkpoints.get(report.run)
         asks = checkpoints is not None and checkpoints.asks_for_checkpoint(report.exit)
         cause = tenancy.cause
@@ -192,8 +193,6 @@ class Runs:
             cause, tenancy.hold = Cause.OVER_LIMIT, excess
         elif was_ended:
             cause, saves = cause or Cause.LEASE_EXPIRED, in_time
-            if cause is Cause.STOPPED and tenancy.fate is Fate.FINISHED:
-                tenancy.exit = report.exit
         elif report.failure:
             cause = Cause.MACHINE_FAULT if report.machine_at_fault else Cause.COULD_NOT_START
             tenancy.hold = report.failure
@@ -273,6 +272,9 @@ class Runs:
 
     def _end(self, tenancy: Tenancy, cause: Cause, at: float, now: float) -> None:
         tenancy.stage, tenancy.cause, tenancy.ended = Stage.ENDED, cause, at
+        # A node's outputs may be wanted though we stopped it, even between two launches.
+        if cause is Cause.STOPPED and tenancy.order.waits and tenancy.executed is not None:
+            tenancy.exit = tenancy.last_exit or Exit(signal.SIGKILL.value, by_signal=True)
         self._ready.pop(tenancy.order.run, None)
         if checkpoints := self._checkpoints.pop(tenancy.order.run, None):
             checkpoints.drop()

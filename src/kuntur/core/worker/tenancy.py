@@ -24,6 +24,7 @@ class Tenancy(Struct, omit_defaults=True):
     `cause` is set as soon as we decide to end the run. `busy` means that inputs or outputs are moving.
     `alive` means that the program's latest launch has succeeded, and `earlier` is what those before used.
     A run that is asked to stop has until `grace_ends`, which is set once its signal has gone.
+    `last_exit` is how its latest launch ended, whether or not that is its result.
     """
 
     order: wire.Start
@@ -53,6 +54,7 @@ class Tenancy(Struct, omit_defaults=True):
     suspended_at: float | None = None
     suspended_seconds: float = 0.0
     warning: str = ""
+    last_exit: Exit | None = None
 
     def charge(self, used: Usage) -> float:
         """Takes in what the latest launch has used so far. Returns the CPU seconds that are new."""
