@@ -6,13 +6,12 @@ and names with `excuse` the runs that it destroys: the invariants allow no other
 
 from kuntur.core.drain import drain_machine
 from kuntur.protocol.link import SILENCE_SECONDS
-from tests.sim.invariants import RECOVERY_SECONDS
+from tests.sim.invariants.excuses import RECOVERY_SECONDS
 from tests.sim.network import DOWN, LATE_SECONDS_MAX, UP
 
 
 def _seconds(world):
-    """A blip, an outage that must be ridden out, or one near or beyond the lease."""
-    low, high = world.rng.choice(((0.005, 0.05), (0.1, 0.45), (0.1, 0.45), (0.7, 1.1), (1.1, 1.5)))
+    low, high = world.rng.choice(world.plan.outages)
     seconds = world.plan.lease * world.rng.uniform(low, high)
     world.say("", f"for {seconds:.2f} s")
     return seconds
@@ -40,6 +39,18 @@ def lag(world, host, job):
     route.lag = [world.rng.choice((0, world.rng.uniform(0, 8))) for _ in (UP, DOWN)]
     route.lag_until = world.now + seconds
     host.trouble(seconds + sum(route.lag))
+
+
+def fade(world, host, job):
+    """The replies come late, and the scheduler hears no more while they are on their way."""
+    route, seconds = host.route, world.plan.lease * 1.5
+
+    def cut():
+        route.cut_until[UP] = max(route.cut_until[UP], world.now + seconds)
+
+    route.lag, route.lag_until = [0.0, world.rng.uniform(4, 7)], world.now + 4
+    world.after(4, cut)
+    host.trouble(seconds + 4)
 
 
 def reset(world, host, job):
@@ -123,7 +134,7 @@ def drain(world, host, job):
     def decide(state):
         for run in state.runs.values():
             if run.may_be_alive and run.host.identity == host.identity:
-                world.excuse(run.id, "its machine was drained")
+                world.excuse(run.id, "its machine was drained", gently=gently)
         for machine in state.machines.values():
             if machine.host.identity == host.identity:
                 drain_machine(state, machine, gently=gently)
@@ -140,6 +151,7 @@ def mend(world):
                 drain_machine(state, machine, cancel=True, gently=True)
 
     world.users.release_all()
+    world.users.continue_all()
     if any(machine.draining for machine in world.scheduler.state.machines.values()):
         world.scheduler.request(cancel_drains, lambda _: None)
 
@@ -176,6 +188,30 @@ def slow_files(world, host, job):
 
 def break_programs(world, host, job):
     host.broken_until = world.now + _seconds(world)
+
+
+def slow_disk(world, host, job):
+    host.slow_until = world.now + _seconds(world)
+
+
+def _hang(mounts_of):
+    def hang(world, host, job):
+        seconds = _seconds(world)
+        for mounts in mounts_of(world, host):
+            mounts.hang(job.submission.mount, seconds)
+
+    return hang
+
+
+def owner_returns(world, host, job):
+    host.typed_until = world.now + _seconds(world)
+
+
+def edit(world, host, job):
+    """Never beyond what the smallest machine has, for as many nodes as it could take."""
+    memory = world.rng.choice((120, 170) if job.submission.is_gang else (100, 400, 500))
+    edits = world.rng.choice(({"RequestMemory": str(memory)}, {"JobPrio": str(memory)}))
+    world.users.act("edit", job, world.chance(0.5), edits=edits)
 
 
 def _user(*actions):
@@ -247,6 +283,7 @@ FAULTS = {
     "partition towards the worker": (_cut(DOWN), _exposed),
     "noise": (noise, _exposed),
     "lag": (lag, _exposed),
+    "late replies and then none": (fade, _exposed),
     "connection reset": (reset, _linked),
     "connection severed": (sever, lambda world, host: _linked(world, host) and _exposed(world, host)),
     "scheduler crash": (crash_scheduler, lambda world, host: world.scheduler.alive),
@@ -281,10 +318,33 @@ FAULTS = {
     "renames fail": (_break_files("renames"), _always),
     "slow files": (slow_files, _always),
     "programs fail to start": (break_programs, _always),
+    "slow disk on a worker": (slow_disk, _always),
+    "mount hangs for the courier": (_hang(lambda world, host: [world.files.mounts]), _always),
+    "mount hangs for a worker": (_hang(lambda world, host: [host.mounts]), _always),
+    "mount hangs everywhere": (_hang(lambda world, host: world.all_mounts()), _always),
+    "owner returns": (owner_returns, lambda world, host: host.is_desktop),
+    "vacate": (_user("vacate"), _always),
+    "vacate fast": (_user("vacate_fast"), _always),
+    "suspend": (_user("suspend"), _always),
+    "suspend and continue": (_user("suspend", "continue"), _always),
+    "checkpoint": (_user("checkpoint"), _always),
+    "edit": (edit, _always),
     "hold": (_user("hold"), _always),
     "hold and release": (_user("hold", "release"), _always),
     "release": (lambda world, host, job: world.users.release_all(), _always),
     "remove": (_user("remove"), _always),
     "force-remove": (_user("remove", "force_remove"), _always),
-    "resubmit": (lambda world, host, job: job.submission.send(), _always),
+    "resubmit": (lambda world, host, job: world.users.send(job.submission), _always),
+}
+
+_FOR_GANGS = ("reboot", "vacate", "hold and release", "remove", "drain", "suspend", "transfers fail")
+_FOR_DUMPERS = ("reboot", "vacate", "hold and release", "checkpoint", "suspend and continue")
+# Each world has one or two of the faults that matter most to what it runs.
+FAULTS_FOR = {
+    "plain": ("partition", "scheduler crash", "remove", *(name for name in FAULTS if "mount" in name)),
+    "gang": (*_FOR_GANGS, "mount hangs everywhere"),
+    "dumper": _FOR_DUMPERS,
+    "gang of dumpers": _FOR_GANGS + _FOR_DUMPERS,
+    "limit": ("force-remove", "partition", "edit"),
+    "desktop": ("owner returns",) * 4,
 }

@@ -2,9 +2,11 @@
 
 from signal import SIGKILL
 
+from kuntur.core.worker import Stage
 from kuntur.protocol.joblog import Exit
 from kuntur.protocol.link import HEARTBEAT_SECONDS, Predecessor
 from kuntur.protocol.resources import Resources
+from tests.sim.mounts import Mounts
 from tests.sim.network import Route
 from tests.sim.timeline import Clock
 from tests.sim.worker import Worker
@@ -13,47 +15,6 @@ from tests.sim.worker import Worker
 CLOCK_DRIFT_MAX = 0.01
 # A result may be only in memory until the worker's next heartbeat.
 UNWRITTEN_SECONDS = HEARTBEAT_SECONDS + 1
-
-
-class Process:
-    """A run's process tree. Left alone, it exits with the run's number as its code."""
-
-    def __init__(self, host, sandbox, on_exit):
-        self.host = host
-        self.sandbox = sandbox
-        self.run = sandbox.order.run
-        self.job = sandbox.job
-        self.began = host.world.now
-        self.ended = self.exit = None
-        self.has_finished = False
-        self._on_exit = on_exit
-        host.processes.append(self)
-        host.world.on_launched(self)
-        host.world.after(self.job.duration(host.world), self._finish)
-
-    def _finish(self):
-        if self.ended is None:
-            self.has_finished = True
-            self.sandbox.written = self.job.write_outputs(self.host.world, self.run)
-            self.end(Exit(self.run))
-
-    def signal(self, number):
-        """Even SIGKILL takes a while, which is what the margin of a lease is for."""
-        world = self.host.world
-        if number == SIGKILL:
-            world.after(world.rng.choice((0.001, 0.01, 1.0)), self.end, Exit(number, True))
-        elif self.job.ignores_sigterm:
-            world.note(self.host.name, "SIGTERM ignored")
-        else:
-            # A program that tidies up and exits with 0 has still not finished its work.
-            world.after(world.rng.random(), self.end, world.rng.choice((Exit(0), Exit(number, True))))
-
-    def end(self, exit):
-        if self.ended is None:
-            self.ended, self.exit = self.host.world.now, exit
-            self.host.processes.remove(self)
-            self.host.world.on_exited(self)
-            self._on_exit()
 
 
 class Host:
@@ -68,9 +29,11 @@ class Host:
         self.world = world
         self.name = name
         self.identity = identity
-        self.capacity = Resources(rng.randint(1, 3), rng.choice((512, 1024)), 1 << 20)
+        self.capacity = Resources(rng.choice(world.plan.cpus), rng.choice((512, 1024)), 1 << 20)
         self.contains = world.chance(0.5)
+        self.is_desktop = "desktop" in world.plan.traits and world.chance(0.6)
         self.route = Route(world)
+        self.mounts = Mounts(world, name)
         drift = rng.choice((-1, -1, 1, rng.uniform(-1, 1))) * CLOCK_DRIFT_MAX
         self.clock = Clock(world, world.scheduler_rate * (1 + drift))
         self.boot = object()
@@ -79,7 +42,8 @@ class Host:
         self.sandboxes = {}
         self.processes = []
         self.troubles = []
-        self.spared_until = self.stalled_until = self.broken_until = 0.0
+        self.spared_until = self.stalled_until = self.broken_until = self.slow_until = 0.0
+        self.typed_until = -1000.0
         self.is_copy = self.is_retired = False
         self.worker = None
 
@@ -99,8 +63,9 @@ class Host:
             self.world.say(self.name, "starts as", self.lives[-1][0], "with results", list(self.results))
             self.worker = Worker(self, self.lives[-1][0], predecessors)
 
-    def launch(self, sandbox, on_exit):
-        return Process(self, sandbox, on_exit)
+    def disk_seconds(self):
+        is_slow = self.world.now < self.slow_until and self.world.chance(0.5)
+        return self.world.rng.uniform(0, 8) if is_slow else self.world.moment()
 
     def kill_processes(self):
         for process in self.processes:
@@ -113,11 +78,16 @@ class Host:
             ended = (sandbox.process and sandbox.process.ended) or world.now
             if world.now < max(ended, self.stalled_until) + UNWRITTEN_SECONDS and run not in self.results:
                 world.excuse(run, "its worker died")
+        for run, tenancy in self.worker.core.runs.items():
+            if tenancy.stage is not Stage.ENDED:
+                world.excuse(run, "its worker died")
         self.worker.die()
         self.trouble(downtime + 1)
         world.after(downtime, self.start_worker)
 
     def lose_power(self, downtime):
+        for process in self.processes:
+            self.world.on_power_cut(process)
         for run in self.sandboxes:
             self.world.excuse(run, "its machine lost power")
         self.worker.machine_is_on = self.worker.keeper.alive = False

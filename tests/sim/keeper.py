@@ -3,24 +3,30 @@
 import math
 from signal import SIGKILL
 
-from kuntur.protocol.keeper import Extend, Gone, Launch, Launched, Measured
+from kuntur.protocol.keeper import Extend, Gone, Launch, Launched, Measured, Pause, Paused, Resume
 from kuntur.protocol.link import Hold, HoldCode, Usage
 from kuntur.worker.keeper.main import IDLE_SECONDS
-from kuntur.worker.keeper.trees import CHECK_SECONDS
+from kuntur.worker.keeper.trees import CHECK_SECONDS, UNSTARTED_GRACE_SECONDS
 from tests.sim.timeline import Program
 
 LATENESS_SECONDS = IDLE_SECONDS + CHECK_SECONDS
 # The same for every report, so that they stay in order.
 PIPE_SECONDS = 0.002
+STALL_SECONDS = 1.0
 
 
 class Tree:
-    def __init__(self, run, deadline):
-        self.run = run
+    """It hangs in `sickness` since `stuck`, as it starts or as it dies."""
+
+    def __init__(self, sandbox, deadline):
+        self.sandbox = sandbox
+        self.run = sandbox.order.run
+        self.path = sandbox.part.job.submission.mount + b"/program"
         self.deadline = deadline
-        self.grace_ends = math.inf
-        self.process = self.request = None
+        self.grace_ends = self.stuck = math.inf
+        self.process = self.request = self.sickness = None
         self.interrupted = self.killed = False
+        self.pauses = []
 
 
 class Keeper(Program):
@@ -42,46 +48,94 @@ class Keeper(Program):
             for run, deadline in order.deadlines.items():
                 if (tree := self.trees.get(run)) and not tree.killed:
                     tree.deadline = max(tree.deadline, deadline)
-            self._report(
-                Measured({run: Usage(1.0, 0.0, 1000) for run, of in self.trees.items() if of.process})
-            )
+            self._report(self._measure())
         elif isinstance(order, Launch):
-            tree = self.trees[order.run] = Tree(order.run, order.deadline)
+            assert order.run not in self.trees
+            tree = self.trees[order.run] = Tree(self._host.sandboxes[order.run], order.deadline)
             self.after(self.world.moment(), self._spawn, tree)
-        elif tree := self.trees.get(order.run):
+        elif (tree := self.trees.get(order.run)) is None:
+            return
+        elif isinstance(order, Pause):
+            tree.pauses.append(order.reason)
+            self._pause(tree, order.reason)
+        elif isinstance(order, Resume):
+            self._resume(tree, [reason for reason in tree.pauses if reason != order.reason])
+        else:
             self._terminate(tree, order)
+
+    def _measure(self):
+        trees, now = self.trees.values(), self.world.now
+        return Measured(
+            {tree.run: Usage(1.0, 0.0, 1000) for tree in trees if tree.process},
+            [
+                tree.sickness.stall(tree.path, now - tree.stuck, tree.run, tree.killed)
+                for tree in trees
+                if now > tree.stuck + STALL_SECONDS
+            ],
+        )
 
     def _report(self, report):
         self._worker.after(PIPE_SECONDS, self._worker.custody.on_report, report)
 
+    def _sickness(self, tree):
+        return self._host.mounts.sickness(tree.path) if tree.sandbox.order.ticket is None else None
+
+    def _hang(self, tree, sickness, step):
+        tree.sickness, tree.stuck = sickness, self.world.now
+        sickness.wait(self, step, tree)
+
     def _spawn(self, tree):
+        if self.trees.get(tree.run) is not tree:
+            return
+        tree.sickness, tree.stuck = None, math.inf
         if self._clock.read() >= tree.deadline:
             self.world.note(self._host.name, "launch refused")
             tree.interrupted = True
             self._gone(tree)
+        elif sickness := self._sickness(tree):
+            self.world.note(self._host.name, "start hangs", tree.run)
+            self.world.excuse(tree.run, "its start hung")
+            self._hang(tree, sickness, self._spawn)
+            self._watch(tree)
         elif self.world.now < self._host.broken_until:
+            self.world.excuse(tree.run, "it could not be executed")
             self._gone(tree, Hold("Cannot execute", HoldCode.CANNOT_START, 8))
         else:
-            sandbox = self._host.sandboxes[tree.run]
-            tree.process = sandbox.process = self._host.launch(
-                sandbox, lambda: self.after(0, self._gone, tree)
+            sandbox = tree.sandbox
+            tree.process = sandbox.process = sandbox.part.program(
+                self._host, sandbox, lambda: self.after(0, self._on_exit, tree)
             )
             self._report(Launched(tree.run, self._clock.read()))
             self._watch(tree)
+            for reason in tree.pauses:
+                self._pause(tree, reason)
             if tree.request:
                 self._terminate(tree, tree.request)
+
+    def _pause(self, tree, reason):
+        if tree.process and tree.process.ended is None and not tree.killed:
+            self.world.note(self._host.name, f"job paused: {reason}", tree.run)
+            tree.process.pause()
+            self._report(Paused(tree.run, reason))
+
+    def _resume(self, tree, reasons_left):
+        tree.pauses = reasons_left
+        if tree.process and not reasons_left:
+            tree.process.resume()
 
     def _terminate(self, tree, order):
         if tree.process and tree.process.ended is not None:
             return
         if order.grace <= 0:
             self._kill(tree)
-        elif tree.process is None:
-            tree.request = order
+            return
+        self._resume(tree, [])
+        if tree.process is None:
+            tree.request, tree.grace_ends = order, self._clock.read() + UNSTARTED_GRACE_SECONDS
         else:
             tree.interrupted, tree.grace_ends = True, self._clock.read() + order.grace
             tree.process.signal(order.signal)
-            self._watch(tree)
+        self._watch(tree)
 
     def _watch(self, tree):
         due = self._clock.until(min(tree.deadline, tree.grace_ends))
@@ -92,7 +146,7 @@ class Keeper(Program):
         self.after(0.0, step, *arguments)
 
     def _enforce(self, tree):
-        if tree.process.ended is not None or tree.killed:
+        if self.trees.get(tree.run) is not tree or tree.killed or (tree.process and tree.process.ended):
             return
         if self._clock.read() < min(tree.deadline, tree.grace_ends):
             self._watch(tree)
@@ -108,6 +162,17 @@ class Keeper(Program):
         tree.deadline = -math.inf
         if tree.process:
             tree.process.signal(SIGKILL)
+        elif tree.sickness and tree.sickness.is_killable:
+            self._gone(tree)
+
+    def _on_exit(self, tree):
+        """One that cannot die keeps its resources, so where the sickness lasts it would hold up others."""
+        sickness = self._sickness(tree)
+        if tree.killed and sickness and not (sickness.is_killable or sickness.lasts):
+            self.world.note(self._host.name, "killed job cannot die", tree.run)
+            self._hang(tree, sickness, self._gone)
+        else:
+            self._gone(tree)
 
     def _gone(self, tree, failure=None):
         del self.trees[tree.run]
@@ -115,7 +180,7 @@ class Keeper(Program):
         self._report(Gone(tree.run, self._clock.read(), Usage(), tree.interrupted, exit, failure))
 
     def on_worker_died(self):
-        for tree in self.trees.values():
+        for tree in list(self.trees.values()):
             self._kill(tree)
 
     def die(self):

@@ -3,23 +3,34 @@
 from dataclasses import dataclass
 
 from kuntur.core.runs import LEASE_SECONDS_LEAST
-from tests.sim.faults import FAULTS
+from tests.sim.faults import FAULTS, FAULTS_FOR
 
 # Only in a lease this long does the drift of the clocks outgrow the margin for killing.
 LONG_LEASE_SECONDS = 400
+KINDS = ("plain", "gang", "dumper", "gang of dumpers")
+TRAITS = ("limit", "retries", "periodic", "throttle", "preemption", "desktop")
 
 
 @dataclass(frozen=True)
 class Plan:
     """Faults strike for `storm` seconds: `strikes` of them at random, and others in ambush.
 
-    `ambush` is the chance that a fault follows on the heels of a delicate step.
+    `ambush` is the chance that a fault follows on the heels of a delicate step. Each submission is of one
+    of the `kinds`, and has each of the `traits` or not. `lengths` are the longest times of jobs, and
+    `outages` the ranges of those of faults, in leases. `lasting` is the chance that a sick mount stays so.
     """
 
     lease: int
     workers: int
+    cpus: tuple[int, ...]
     submissions: int
+    kinds: tuple[str, ...]
+    traits: tuple[str, ...]
+    limit: int
+    lengths: tuple[float, ...]
     faults: tuple[str, ...]
+    outages: tuple[tuple[float, float], ...]
+    lasting: float
     storm: float
     strikes: int
     ambush: float
@@ -28,11 +39,23 @@ class Plan:
 def draw(rng):
     """A few kinds of fault at a time reach states that all of them together would never leave room for."""
     lease = LONG_LEASE_SECONDS if rng.random() < 0.003 else LEASE_SECONDS_LEAST
+    kinds = rng.sample(KINDS, rng.choice((1, 2, 4))) if lease == LEASE_SECONDS_LEAST else ["plain"]
+    traits = rng.sample(TRAITS, rng.choice((0, 0, 1, 2, 4))) if lease == LEASE_SECONDS_LEAST else []
+    faults = rng.sample(list(FAULTS), rng.choice((0, 2, 3, 5, 8, len(FAULTS))))
+    apt = [name for what in (*kinds, *traits) for name in FAULTS_FOR.get(what, ())]
     return Plan(
         lease=lease,
         workers=rng.choice((2, 2, 3)),
+        cpus=(1, 2, 3),
         submissions=rng.randint(2, 3),
-        faults=tuple(rng.sample(list(FAULTS), rng.choice((2, 3, 5, 8, len(FAULTS))))),
+        kinds=tuple(kinds),
+        traits=tuple(traits),
+        limit=rng.randint(1, 3),
+        lengths=(0.01, 0.2, 0.5, 1.5, 2.0),
+        faults=(*faults, *rng.sample(apt, rng.randint(1, 2))),
+        # A blip, an outage that must be ridden out, or one near or beyond the lease.
+        outages=((0.005, 0.05), (0.1, 0.45), (0.1, 0.45), (0.7, 1.1), (1.1, 1.5)),
+        lasting=0.4,
         storm=lease * rng.uniform(1, 2),
         strikes=rng.randint(2, 12),
         ambush=rng.choice((0.0, 0.05, 0.2)),

@@ -28,7 +28,7 @@ class Scheduler(Program):
     def __init__(self, world):
         super().__init__(world)
         self.clock = Clock(world, world.scheduler_rate)
-        self.state = core.start(SETTINGS, world.store.load(), self.now())
+        self.state = core.start(world.settings, world.store.load(), self.now())
         self.machine_is_on = True
         self.doom = None
         self.disk_busy_until = 0.0
@@ -97,6 +97,7 @@ class Scheduler(Program):
             self.doom()
             return
         world.store.commit(prepared)
+        world.on_committed()
         if self.doom and world.chance(0.7):
             done = world.rng.randint(0, len(effects))
             self.release(effects[:done], [])
@@ -120,6 +121,8 @@ class Scheduler(Program):
                 if end := self.ends.get(effect.link):
                     if self.world.trace:
                         self.world.say("scheduler", f"-> link {effect.link}", brief(effect.orders.items))
+                    for order in effect.orders.items:
+                        self.world.on_sent(order)
                     end.send(msgpack.encode(effect.orders))
             elif isinstance(effect, HangUp):
                 self.close_link(effect.link)

@@ -66,6 +66,9 @@ class Store:
     def _records(self, table):
         return [_DECODERS[table].decode(record) for _, record in sorted(self.tables[table].items())]
 
+    def run(self, number):
+        return _DECODERS["runs"].decode(self.tables["runs"][number])
+
     def load(self):
         queued = {cluster for cluster, _ in self.tables["spans"]}
         return Snapshot(

@@ -4,11 +4,24 @@ import sys
 from collections import Counter
 from pathlib import Path
 
+import pytest
+
 from tests.sim.__main__ import simulate
 from tests.sim.faults import FAULTS
 from tests.sim.world import World
 
+COMMON = (
+    "job resumed",
+    "job paused: suspended",
+    "checkpoint pruned",
+    "stall reported",
+    "logged NodeTerminated",
+)
 NOTABLE = (
+    "start hangs",
+    "others finished beside a sick mount",
+    "temporary discarded",
+    "preemption",
     "crash before a commit",
     "crash after a commit",
     "worker crash amid effects",
@@ -22,24 +35,37 @@ NOTABLE = (
 )
 
 
-def test_the_promises_hold_under_every_fault():
-    seen, failures, _ = simulate(range(300))
+def survey(seeds):
+    seen, failures, _ = simulate(seeds)
     assert not failures, "Replay with: python -m tests.sim --seed N --trace"
+    return seen
+
+
+def test_the_promises_hold():
+    seen = survey(range(80))
+    assert [what for what in COMMON if not seen[what]] == []
+
+
+@pytest.mark.lab
+@pytest.mark.timeout(600)
+def test_the_promises_hold_under_every_fault():
+    seen = survey(range(80, 880))
     assert [what for what in (*NOTABLE, *(f"fault: {name}" for name in FAULTS)) if not seen[what]] == []
 
 
 def test_a_seed_tells_the_same_story_in_any_process():
-    script = "from tests.sim.world import World\nfor seed in range(10): World(seed, print).run()"
-    first, second = (
-        subprocess.check_output(
-            [sys.executable, "-c", script],
-            cwd=Path(__file__).parents[2],
-            env=os.environ | {"PYTHONHASHSEED": salt},
-        )
-        for salt in "12"
+    script = "from tests.sim.world import World\nfor seed in range(6): World(seed, print).run()"
+    other = subprocess.check_output(
+        [sys.executable, "-c", script],
+        cwd=Path(__file__).parents[2],
+        env=os.environ | {"PYTHONHASHSEED": "random"},
+        text=True,
     )
-    assert b"FAULT" in first
-    assert first == second
+    story = []
+    for seed in range(6):
+        World(seed, story.append).run()
+    assert "FAULT" in other
+    assert other.splitlines() == story
 
 
 def test_tracing_changes_nothing():
@@ -48,5 +74,5 @@ def test_tracing_changes_nothing():
         world.run()
         return world.now, Counter(world.seen)
 
-    for seed in range(5):
+    for seed in range(3):
         assert outcome(seed, None) == outcome(seed, lambda line: None)

@@ -3,10 +3,14 @@
 import pytest
 from msgspec.structs import replace
 
-from kuntur.core import leases, runs
+from kuntur.core import checkpoints, delivery, gangs, gates, leases, materialization, nodes, runs, traffic
 from kuntur.core import worker as worker_core
 from kuntur.core.machine import Machine
+from kuntur.core.matching.limits import Limits
 from kuntur.core.worker import leases as worker_leases
+from kuntur.core.worker.checkpoints import Checkpoints
+from kuntur.core.worker.dumps import Dumps
+from kuntur.protocol.courier import ForgetRuns
 from tests.sim import courier, keeper, scheduler, worker
 from tests.sim.invariants import Violation
 from tests.sim.plan import LONG_LEASE_SECONDS
@@ -89,46 +93,193 @@ def keep_sandboxes(patch):
     patch(worker_core.Worker, "_clear_if_done", lambda *_: None)
 
 
-# Each weakening, the invariant that must catch it, and the kind of world in which to look.
+def start_nodes_at_once(patch):
+    release = gangs._release_if_ready
+
+    def hurry(state, cluster, members):
+        for run in members:
+            run.is_ready = True
+        release(state, cluster, members)
+
+    patch(gangs, "_release_if_ready", hurry)
+
+
+def let_the_other_nodes_run_on(patch):
+    patch(gangs, "_wind_up", lambda *_: None)
+
+
+def drop_the_outputs_of_stopped_nodes(patch):
+    deliver = runs.deliver
+
+    def skip(state, job, run):
+        if run.was_stopped:
+            nodes.end_as_it_exited(state, job, run)
+            runs.drop(state, run)
+        else:
+            deliver(state, job, run)
+
+    patch(runs, "deliver", skip)
+
+
+def call_every_stop_a_removal(patch):
+    patch(nodes, "why_stopped", lambda run: "was removed by the user")
+
+
+def copy_open_files(patch):
+    patch(Dumps, "danger", lambda *_: None)
+
+
+def save_nothing_at_an_eviction(patch):
+    patch(Checkpoints, "on_exit", lambda *_: None)
+
+
+def save_only_at_an_eviction(patch):
+    patch(Checkpoints, "_advance_live", lambda *_: None)
+
+
+def resume_from_the_oldest(patch):
+    of = checkpoints.of
+    patch(
+        checkpoints, "of", lambda span, node: sorted(of(span, node), key=lambda each: (each.run, each.number))
+    )
+
+
+def keep_three_generations(patch):
+    patch(checkpoints, "GENERATIONS", 3)
+
+
+def wait_for_hung_inputs(patch):
+    patch(traffic, "noted", lambda *_: [])
+
+
+def start_on_a_sick_mount(patch):
+    patch(gates, "_obstacle", lambda *_: None)
+
+
+def forget_live_runs(patch):
+    patch(delivery, "ForgetRuns", lambda keep, newest: ForgetRuns([], newest))
+
+
+def forget_no_runs(patch):
+    patch(delivery, "forget_finished_runs", lambda state: None)
+
+
+def free_a_limit_at_removal(patch):
+    stop = runs.stop
+
+    def lend(state, run, *arguments, **options):
+        stop(state, run, *arguments, **options)
+        state.matchmaker.market.limits.charge(run.claim.limits, -1)
+        state.matchmaker.market.gates.wake_all()
+        run.claim = replace(run.claim, limits={})
+
+    patch(runs, "stop", lend)
+
+
+def ignore_limits(patch):
+    patch(Limits, "allows", lambda *_: True)
+
+
+def ignore_the_throttle(patch):
+    patch(materialization, "_room", lambda *_: 1000)
+
+
+def count_every_start_as_a_completion(patch):
+    count_start = runs.count_start
+
+    def count(state, span):
+        count_start(state, span)
+        span.completions += 1
+
+    patch(runs, "count_start", count)
+
+
+def world(*faults, kind="plain", trait=None, **choices):
+    return {"faults": faults, "kinds": (kind,), "traits": (trait,) if trait else (), **choices}
+
+
+LONG = {"lengths": (20,), "storm": 40}
+SILENT = LONG | {"outages": ((1.1, 1.5),), "workers": 3, "cpus": (3,), "submissions": 1}
+BLIPS = {"outages": ((0.005, 0.01),), "lengths": (0.5,)}
+MANY = {"strikes": 12}
+SICK = {"workers": 1, "cpus": (1,), "lasting": 1, "ambush": 0.2, "strikes": 1, "lengths": (0.05,)}
+# Each weakening, the invariant that must catch it, a seed at which it did, and the kind of world.
 WEAKENINGS = {
-    reassign_early: ("one_copy", {"faults": ("partition",)}),
-    believe_a_closed_socket: ("one_copy", {"faults": ("connection severed",)}),
-    count_from_the_reply: ("one_copy", {"faults": ("lag", "partition towards the scheduler")}),
-    ignore_drift: ("one_copy", {"faults": ("partition",), "lease": LONG_LEASE_SECONDS, "storm": 600}),
-    leave_no_time_to_kill: ("one_copy", {"faults": ("partition",)}),
-    believe_a_clone_at_once: ("one_copy", {"faults": ("image",)}),
-    rely_on_the_worker_alone: ("one_copy", {"faults": ("worker stopped",)}),
-    rely_on_the_keeper_alone: ("one_copy", {"faults": ("keeper stopped", "partition")}),
-    release_before_the_commit: ("no_job_lost", {"faults": ("scheduler crash",), "ambush": 0.5}),
-    give_up_early: ("no_needless_interruption", {"faults": ("partition",)}),
-    forget_results: ("no_needless_rerun", {"faults": ("worker crash", "transfers fail")}),
-    take_any_file_for_the_output: (
-        "result_is_true",
-        {"faults": ("renames fail", "courier crash"), "ambush": 0.5},
+    reassign_early: ("one_copy", 0, world("partition", **SILENT, strikes=1)),
+    believe_a_closed_socket: ("one_copy", 0, world("connection severed", **LONG)),
+    count_from_the_reply: ("one_copy", 0, world("late replies and then none", **LONG, workers=3, strikes=2)),
+    ignore_drift: (
+        "one_copy",
+        3,
+        world("partition", **SILENT | {"storm": 450}, lease=LONG_LEASE_SECONDS, strikes=2),
     ),
-    overbook: ("resources_suffice", {}),
-    keep_sandboxes: ("everything_finishes", {}),
+    leave_no_time_to_kill: ("one_copy", 3, world("partition", **SILENT, strikes=2)),
+    believe_a_clone_at_once: ("one_copy", 0, world("image", **LONG)),
+    rely_on_the_worker_alone: ("one_copy", 0, world("worker stopped", **SILENT, strikes=2)),
+    rely_on_the_keeper_alone: ("one_copy", 8, world("keeper stopped", "partition", **SILENT, strikes=4)),
+    release_before_the_commit: (
+        "no_job_lost",
+        56,
+        world(
+            "scheduler crash",
+            ambush=0.7,
+            submissions=6,
+            outages=((0.005, 0.01),),
+            lengths=(20,),
+            cpus=(1,),
+            workers=1,
+            storm=10,
+        ),
+    ),
+    give_up_early: ("no_needless_interruption", 0, world("partition", **LONG)),
+    forget_results: (
+        "no_needless_rerun",
+        1,
+        world("worker crash", "mount hangs for the courier", **BLIPS, **MANY, lasting=1),
+    ),
+    take_any_file_for_the_output: ("result_is_true", 8, world("renames fail", "courier crash", ambush=0.5)),
+    overbook: ("resources_suffice", 0, world("edit")),
+    keep_sandboxes: ("everything_finishes", 0, world("edit")),
+    start_nodes_at_once: ("all_have_staged", 0, world("edit", kind="gang")),
+    let_the_other_nodes_run_on: ("everything_finishes", 4, world("keeper crash", kind="gang")),
+    drop_the_outputs_of_stopped_nodes: ("outputs_come_back", 1, world("edit", kind="gang")),
+    call_every_stop_a_removal: ("outcomes_are_true", 1, world("edit", kind="gang")),
+    copy_open_files: ("dump_is_whole", 12, world("vacate", "reboot", kind="dumper", **LONG, **MANY)),
+    save_nothing_at_an_eviction: ("gentle_stop_loses_nothing", 0, world("vacate", kind="dumper", **LONG)),
+    save_only_at_an_eviction: ("power_cut_loses_little", 4, world("reboot", kind="dumper", **LONG)),
+    resume_from_the_oldest: ("resumes_from_the_newest", 0, world("vacate", kind="dumper", **LONG)),
+    keep_three_generations: ("two_generations_at_most", 3, world("edit", kind="dumper", **LONG)),
+    wait_for_hung_inputs: ("others_go_on", 0, world("mount hangs for the courier", **SICK)),
+    start_on_a_sick_mount: ("no_endless_round", 1, world("mount hangs for the courier", **SICK)),
+    forget_live_runs: ("needed_temporaries_stay", 5, world("courier crash", "transfers fail", **MANY)),
+    forget_no_runs: ("no_litter", 14, world("reboot", ambush=0.5)),
+    free_a_limit_at_removal: ("limit_holds", 3, world("force-remove", trait="limit", limit=1, **LONG)),
+    ignore_limits: ("limit_holds", 0, world("edit", trait="limit", limit=1)),
+    ignore_the_throttle: ("throttle_holds", 0, world("edit", trait="throttle")),
+    count_every_start_as_a_completion: ("completions_are_counted", 0, world("edit", trait="retries")),
 }
 
 
-def first_catch(invariant, choices):
-    for seed in range(SEEDS_MAX):
+def catches(invariant, choices, seeds):
+    for seed in seeds:
         try:
             World(seed, **choices).run()
         except Violation as violation:
             if violation.invariant == invariant:
-                return seed
+                yield seed
         except (AssertionError, KeyError):
             continue  # A weakened core may trip over itself before any invariant is broken.
-    return None
 
 
 @pytest.mark.parametrize("weaken", WEAKENINGS, ids=lambda weaken: weaken.__name__)
 def test_a_weakened_rule_is_caught(weaken, monkeypatch):
-    invariant, choices = WEAKENINGS[weaken]
+    """Other changes shift the seeds, and then only the search takes longer. `-s` shows the seed to record."""
+    invariant, recorded, choices = WEAKENINGS[weaken]
     weaken(monkeypatch.setattr)
-    seed = first_catch(invariant, choices)
+    seed = next(catches(invariant, choices, range(recorded, recorded + SEEDS_MAX)), None)
     assert seed is not None
+    if seed != recorded:
+        print(f"{weaken.__name__} is now caught at seed {seed}")
 
     monkeypatch.undo()
     World(seed, **choices).run()

@@ -5,6 +5,7 @@ from enum import Enum
 from msgspec import Struct
 
 _LEFT_OUT = {"ad", "ticket", "capacity", "usage", "report", "plan", "allocation", "owner", "load", "scratch"}
+_LEFT_OUT |= {"job_ticket", "environment", "account", "memory_limit_mib", "disk_limit_kib", "provisioned"}
 
 
 def brief(value):

@@ -11,25 +11,25 @@ from kuntur.protocol import link as wire
 from kuntur.worker import custody, uplink
 from kuntur.worker.agent import TICK_SECONDS
 from kuntur.worker.main import FAREWELL_SECONDS
-from tests.sim.courier import DONE, INTERRUPTED, Transfer
 from tests.sim.keeper import Keeper
 from tests.sim.network import DOWN, UP
+from tests.sim.porter import Porter
 from tests.sim.timeline import Program
 from tests.sim.tracing import brief
 
 MACHINE_AD = {"FileSystemDomain": '"pool"', "Requirements": "true", "MachineMaxVacateTime": "6"}
+DESKTOP_AD = {
+    "Requirements": "Start",
+    "Start": "KeyboardIdle > 2",
+    "WANT_SUSPEND": 'Activity != "Suspended"',
+    "SUSPEND": "KeyboardIdle < 1",
+    "CONTINUE": "KeyboardIdle > 2",
+    "PREEMPT": 'Activity == "Suspended" && time() - EnteredCurrentActivity > 4',
+}
+RANKING_AD = {"Rank": 'TARGET.Owner == "one"'}
 
 _orders = msgpack.Decoder(wire.Orders)
 _results = msgpack.Decoder(core.Tenancy)
-
-
-class Sandbox:
-    def __init__(self, order, job):
-        self.order = order
-        self.job = job
-        self.process = self.transfer = None
-        self.written = []
-        self.delivery = 0
 
 
 class Worker(Program):
@@ -39,7 +39,9 @@ class Worker(Program):
         super().__init__(host.world)
         self.host = host
         self.now = host.clock.read
-        hello = wire.Hello(life, 0, host.identity, host.capacity, MACHINE_AD, predecessors, wire.Renew(0, []))
+        ad = MACHINE_AD | (DESKTOP_AD if host.is_desktop else {})
+        ad |= RANKING_AD if "preemption" in self.world.plan.traits else {}
+        hello = wire.Hello(life, 0, host.identity, host.capacity, ad, predecessors, wire.Renew(0, []))
         self.core = core.Worker(hello, [_results.decode(result) for result in host.results.values()])
         self.machine_is_on = True
         self.doom = None
@@ -47,21 +49,40 @@ class Worker(Program):
         self.custody = Custody(self)
         self.uplink = Uplink(self)
         self._is_due = False
-        self._next_tick = math.inf
+        self._next_tick, self._ticked = math.inf, -math.inf
+        porter = Porter(self)
         self._performers = {
-            core.Prepare: self._prepare,
+            core.Prepare: porter.prepare,
             core.Begin: lambda effect: self.custody.send(keeper.Launch(effect.run, effect.deadline, None)),
             keeper.Extend: self.custody.send,
             keeper.Terminate: self.custody.send,
             core.Fence: self._fence,
-            core.SendOutputs: self._send_outputs,
-            core.Abandon: self._abandon,
+            keeper.Pause: self.custody.send,
+            keeper.Resume: self.custody.send,
+            core.SendOutputs: porter.send_outputs,
+            core.LookAtFiles: porter.look,
+            core.CopyFiles: porter.copy,
+            core.SendCheckpoint: porter.send_checkpoint,
+            core.DiscardSnapshot: porter.discard_snapshot,
+            core.ProbePath: porter.probe,
+            core.Abandon: porter.abandon,
             core.Remember: self._remember,
             core.Clear: self._clear,
             core.HangUp: lambda effect: self.uplink.hang_up(),
             wire.Reports: self.uplink.send,
         }
         self._set_tick()
+        if host.is_desktop:
+            self.after(0.0, self._sense)
+
+    def _sense(self):
+        idle = self.world.now - self.host.typed_until
+        for run in self.core.runs if idle < 4 else ():
+            self.world.excuse(run, "its machine's owner came back", gently=True)
+        conditions = {"KeyboardIdle": max(0, min(int(idle), 5))}
+        self.core.on_conditions(conditions, self.world.wall_origin + self.world.now, self.now())
+        self.after(1.0, self._sense)
+        self.act_soon()
 
     def act_soon(self):
         if self._is_due:
@@ -89,46 +110,19 @@ class Worker(Program):
         for tenancy in self.core.runs.values():
             if tenancy.deadline < due and tenancy.stage is not core.Stage.ENDED and tenancy.fenced is None:
                 due = tenancy.deadline
+        for checkpoints in self.core._checkpoints.values():
+            times = checkpoints._try_at, checkpoints._step_ends, checkpoints._signal_by
+            times += checkpoints._due, checkpoints._warn_at, checkpoints.uploads._send_at
+            due = min(due, *(time if time > self._ticked else due for time in times))
         if due < self._next_tick:
             self._next_tick = due
             self.after(self.host.clock.until(due) + TICK_SECONDS * self.world.rng.random(), self._tick, due)
 
     def _tick(self, due):
         if due == self._next_tick:
-            self._next_tick = math.inf
+            self._next_tick, self._ticked = math.inf, self.now()
             self.core.on_tick(self.now())
             self.act_soon()
-
-    def _prepare(self, effect):
-        order, sandboxes = effect.order, self.host.sandboxes
-        if order.run not in sandboxes:
-            sandboxes[order.run] = Sandbox(order, self.world.users.job_in(order.ad))
-        sandbox = sandboxes[order.run]
-        if order.ticket is None:
-            self.core.on_prepared(order.run, "scratch", 0, self.now())
-        else:
-            sandbox.transfer = Transfer(self, sandbox, False, self._on_fetched)
-
-    def _on_fetched(self, sandbox, result):
-        if result == DONE:
-            self.core.on_prepared(sandbox.order.run, "scratch", 1, self.now())
-        else:
-            self.core.on_not_prepared(sandbox.order.run, _lasting(result), self.now())
-        self.act_soon()
-
-    def _send_outputs(self, effect):
-        sandbox = self.host.sandboxes[effect.run]
-        sandbox.delivery = effect.delivery
-        sandbox.transfer = Transfer(self, sandbox, True, self._on_sent)
-
-    def _on_sent(self, sandbox, result):
-        self.core.on_sent(sandbox.order.run, sandbox.delivery, _lasting(result))
-        self.act_soon()
-
-    def _abandon(self, effect):
-        if (sandbox := self.host.sandboxes.get(effect.run)) and sandbox.transfer:
-            self.world.note(self.host.name, "transfer abandoned")
-            sandbox.transfer.finish(INTERRUPTED)
 
     def _fence(self, effect):
         for process in self.host.processes:
@@ -154,12 +148,15 @@ class Worker(Program):
 
     def _linger(self, give_up_at, downtime):
         runs = self.core.runs.values()
-        if any(run.stage is core.Stage.LAUNCHED or (run.busy and self.core.welcomed) for run in runs):
+        if any(run.stage is core.Stage.LAUNCHED or self._is_sending(run) for run in runs):
             give_up_at = self.now() + FAREWELL_SECONDS
         if runs and self.now() < give_up_at:
             self.after(0.5, self._linger, give_up_at, downtime)
         else:
             self.host.end_worker(downtime)
+
+    def _is_sending(self, run):
+        return (run.busy or run.stage is core.Stage.SAVING) and self.core.welcomed
 
     def die(self):
         self.alive = False
@@ -167,10 +164,6 @@ class Worker(Program):
             end.is_open = end.is_open and self.machine_is_on
             end.close()
         self.keeper.after(self.world.moment(), self.keeper.on_worker_died)
-
-
-def _lasting(result):
-    return result if isinstance(result, wire.Hold) else None
 
 
 class Custody:
@@ -190,11 +183,11 @@ class Custody:
     def on_report(self, report):
         worker, self._unanswered = self._worker, 0
         if isinstance(report, keeper.Measured):
-            if not report.usages:
-                return
             worker.core.on_measured(report, worker.now())
         elif isinstance(report, keeper.Launched):
             worker.core.on_launched(report, worker.now())
+        elif isinstance(report, keeper.Paused):
+            worker.core.on_paused(report, worker.now())
         else:
             worker.core.on_gone(report, worker.now())
         worker.act_soon()
@@ -210,6 +203,9 @@ class Custody:
     def _replace(self):
         worker = self._worker
         worker.keeper, self._unanswered = Keeper(worker), 0
+        for run, tenancy in worker.core.runs.items():
+            if tenancy.stage is core.Stage.LAUNCHED:
+                worker.world.excuse(run, "its keeper died")
         worker.core.on_keeper_lost(worker.now())
         worker.act_soon()
 
