@@ -131,3 +131,15 @@ def test_a_suspension_ends_in_the_log_when_the_gang_is_stopped(stage, pair, acti
 
     assert stage.story()[-2:] == ["Suspended", "Unsuspended"]
     assert stage.values("1", "CumulativeSuspensionTime") == [3]
+
+
+def test_a_held_gang_whose_waiting_results_are_lost_stays_held_and_then_starts_again(stage, pair):
+    for run in pair:
+        stage.exit(run)
+    deliver(stage, pair[0])
+    stage.act("hold", ids("1"))
+    stage.tell(stage.state.machines[pair[1].host.life], link.Renew(0.0, []))
+    assert (stage.values("1", "JobStatus"), stage.runs) == ([5], [])
+    stage.act("release", ids("1"))
+
+    assert len(stage.runs) == 2

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from kuntur.core import checkpoints, node_endings, policy, reports, runs, stalls, wording
+from kuntur.core import checkpoints, executions, node_endings, policy, reports, runs, stalls, wording
 from kuntur.core.health import QUICK_SECONDS
 from kuntur.core.job import Job
 from kuntur.core.policy import Deed
@@ -28,7 +28,7 @@ def on_ended(state: State, run: Run, report: Ended) -> None:
         return
     job = state.queue.job_of(run)
     if report.execution:
-        runs.note_execution(state, job, run, report.execution)
+        executions.note_execution(state, job, run, report.execution)
     runs.settle(state, job, run, max(run.executed or run.began, state.now.wall - report.age))
     stopped = Hold(run.stop_reason or "", run.stop_code)
     if job and run.node is not None:

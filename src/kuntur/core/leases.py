@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kuntur.classad.engine import ExpressionError, is_attribute_name, parse
-from kuntur.core import delivery, endings, gangs, nodes, runs, stalls, wording
+from kuntur.core import delivery, endings, executions, gangs, nodes, runs, stalls, wording
 from kuntur.core.machine import Machine
 from kuntur.core.state import HangUp, Link, State, Timer
 from kuntur.protocol import joblog
@@ -121,7 +121,7 @@ def on_link_message(state: State, event: LinkMessage) -> None:
         elif isinstance(report, wire.Ready):
             gangs.on_ready(state, run)
         elif isinstance(report, wire.Running):
-            runs.on_running(state, run, report)
+            executions.on_running(state, run, report)
         elif isinstance(report, wire.Ended):
             endings.on_ended(state, run, report)
         else:

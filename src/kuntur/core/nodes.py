@@ -7,6 +7,7 @@ from kuntur.core.job import Job, node_outcomes
 from kuntur.core.queue import succeeded
 from kuntur.core.state import State, Timer
 from kuntur.protocol import joblog
+from kuntur.protocol.jobs import Status
 from kuntur.protocol.link import Fate, Hold, Usage
 from kuntur.protocol.records import Gang, NodeEnd, Phase, Run, Span
 
@@ -128,5 +129,7 @@ def note_loss(state: State, job: Job, run: Run, cause: Hold) -> None:
     # A job that was being stopped anyway loses nothing by this.
     is_harmless = gang.setback is not None
     note_end(state, job, run, f"was lost with its machine: {reason}", failed=not is_harmless)
-    if run.node == 0 or not has_done_its_work(state, run.cluster):
+    # A held job cannot complete. Its owner still expects the results, so it will start again.
+    is_held = leader(state, run.cluster).status is Status.HELD
+    if is_held or run.node == 0 or not has_done_its_work(state, run.cluster):
         gang.setback = gang.setback or Hold(f"Node {run.node} was lost: {reason}"[:2000], cause.code)

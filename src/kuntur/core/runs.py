@@ -13,7 +13,7 @@ import hmac
 
 from msgspec.structs import replace
 
-from kuntur.core import checkpoints, nodes, reports, values
+from kuntur.core import checkpoints, executions, nodes, reports, values
 from kuntur.core.job import Job
 from kuntur.core.machine import Machine
 from kuntur.core.matching import Match
@@ -25,11 +25,9 @@ from kuntur.protocol.link import (
     TEXT_LENGTH_MAX,
     AccountKind,
     Deliver,
-    Execution,
     Fate,
     Forget,
     Hold,
-    Running,
     Start,
     Stop,
     Suspend,
@@ -200,64 +198,6 @@ def log_after_eviction(state: State, job: Job, event: joblog.AnyEvent) -> None:
         state.log(job, event)
 
 
-def on_running(state: State, run: Run, report: Running) -> None:
-    if not run.may_be_alive:
-        return
-    job = state.queue.job_of(run)
-    grew = report.execution.usage.memory_mib > run.usage.memory_mib
-    note_execution(state, job, run, report.execution)
-    run.suspension_obeyed = report.by_order
-    _note_suspension(state, job, run, report.by_order or report.by_policy)
-    if job is None:
-        return
-    checkpoints.note_warning(state, job, run, report.warning)
-    state.queue.note_change(job.span)
-    if grew and run.node is None:
-        resident = run.usage.resident_kib
-        state.log(job, joblog.ImageSizeUpdated(resident, run.usage.memory_mib, resident))
-
-
-def _note_suspension(state: State, job: Job | None, run: Run, is_suspended: bool) -> None:
-    since, wall = run.suspended, state.now.wall
-    if is_suspended == (since is not None):
-        return
-    run.suspended = wall if is_suspended else None
-    if run.node is not None:
-        state.restless_gangs[run.cluster] = None
-    if job is None or run.node is not None:
-        return
-    span = job.span
-    span.suspensions += is_suspended
-    span.suspended_seconds += max(wall - (since or wall), 0)
-    if span.status is (Status.RUNNING if is_suspended else Status.SUSPENDED):
-        state.queue.set_status(span, Status.SUSPENDED if is_suspended else Status.RUNNING, wall)
-    state.log(job, joblog.JobSuspended() if is_suspended else joblog.JobUnsuspended())
-
-
-def note_execution(state: State, job: Job | None, run: Run, execution: Execution) -> None:
-    first_word = run.phase is Phase.STARTING
-    run.phase, run.usage = Phase.EXECUTING, execution.usage
-    state.save(run)
-    if first_word:
-        run.executed = max(run.began, state.now.wall - execution.age)
-    if job is None:
-        return
-    job.span.usage = run.usage if run.node is None else nodes.peaks(job.span.usage, run.usage)
-    state.queue.touch(job.span)
-    if first_word and run.executed is not None:
-        size = run.allocation
-        provisioned = {"Cpus": size.cpus, "Disk": size.disk, "Memory": size.memory}
-        event = joblog.JobExecuting(run.host.address, run.slot_name, execution.scratch, provisioned)
-        if run.node is not None:
-            nodes.note_execution(state, job, run, event)
-            return
-        job.span.starts += 1
-        job.span.executing_since = int(run.executed)
-        if run.input_began:
-            state.log(job, joblog.FileTransfer(output=False, finished=True))
-        state.log(job, event)
-
-
 def lend(state: State, run: Run) -> None:
     """Frees the resources of a run that will never begin, though one of its processes cannot die yet."""
     _free(state, run)
@@ -283,7 +223,7 @@ def leave_behind(state: State, job: Job, run: Run) -> None:
 
 def settle(state: State, job: Job | None, run: Run, ended: float) -> None:
     """Frees the resources of a run whose processes are gone, and charges them to its job."""
-    _note_suspension(state, job, run, False)
+    executions.note_suspension(state, job, run, False)
     _free(state, run)
     run.phase, run.ended = Phase.DELIVERING, ended
     if job:
