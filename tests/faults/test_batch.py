@@ -9,6 +9,7 @@ from collections import Counter
 import pytest
 
 from tests.faults.waiting import eventually
+from tests.support.pools import write
 
 pytestmark = [pytest.mark.lab, pytest.mark.timeout(900)]
 
@@ -18,6 +19,14 @@ ROUNDS, JOBS_EACH = 10, 100
 MACHINES, VICTIMS, CPUS = 5, 3, 8
 ROUNDS_PAST_THE_LEASE = (2, 5, 8)
 ROUNDS_WITH_A_SCHEDULER_KILL = (1, 5, 7)
+SEATS = 3
+SEATED, RETRIED = range(1, ROUNDS * JOBS_EACH, 5), range(3, ROUNDS * JOBS_EACH, 10)
+POLICY = """
+    hold = true
+    residue = $(Process) % 5
+    concurrency_limits = seat$INT(residue)
+    on_exit_remove = ProcId % 10 != 3 || NumJobCompletions >= 2
+"""
 # Only the lease frees the jobs of a machine that suffers one of these.
 SILENCES = [
     "cut",
@@ -68,12 +77,18 @@ def play_round(lab, number, machines, faults):
         machine.mend()
 
 
+def most_at_once(runs):
+    return max(sum(other.first <= run.first <= other.last for other in runs) for run in runs)
+
+
 def test_a_thousand_jobs_each_complete_once_and_never_overlap(lab):
     began, chance = time.monotonic(), random.Random(SEED)
+    write(lab.server.home / "config", f"SEAT1_LIMIT = {SEATS}\n")
+    lab.server.run("reconfig")
     machines = [lab.add_machine(f"m{number}", cpus=CPUS) for number in range(MACHINES)]
     lengths = [chance.choice([0, 0.2, 0.5, 1]) for _ in range(ROUNDS * JOBS_EACH)]
     lengths[::JOBS_EACH] = ["long"] * ROUNDS
-    lab.submit(lengths, more="hold = true")
+    lab.submit(lengths, more=POLICY)
     silences, faults = deck(SILENCES, chance), deck(FAULTS, chance)
     for number in range(ROUNDS):
         dealt = silences if number in ROUNDS_PAST_THE_LEASE else faults
@@ -83,7 +98,7 @@ def test_a_thousand_jobs_each_complete_once_and_never_overlap(lab):
 
     reasons = [event["Reason"] for event in lab.as_htcondor_reads("024")]
     expired = sum("ran out" in reason for reason in reasons)
-    repeated = [job for job, its_runs in runs.items() if len(its_runs) > 1]
+    repeated = [job for job, its_runs in runs.items() if len(its_runs) > 1 + (job in RETRIED)]
     codes = Counter(code for code, _, _ in lab.events())
     print(
         f"seed {SEED}: {len(runs)} jobs, {sum(map(len, runs.values()))} runs, {len(repeated)} jobs rerun, "
@@ -91,5 +106,9 @@ def test_a_thousand_jobs_each_complete_once_and_never_overlap(lab):
         f"{expired} leases run out, 0 overlaps, 0 lost, {time.monotonic() - began:.0f} s"
     )
     assert len(runs) == 1000
+    assert most_at_once([run for job in SEATED for run in runs[job]]) == SEATS
+    retries = [job for code, job, words in lab.events() if code == "004" and "OnExitRemove" in words]
+    assert sorted(retries) == list(RETRIED)
+    assert all(len(runs[job]) >= 2 for job in RETRIED)
     assert expired >= len(ROUNDS_PAST_THE_LEASE)
     assert codes["023"] and any(job % JOBS_EACH for job in repeated)

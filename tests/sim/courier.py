@@ -43,6 +43,7 @@ class Files:
         self.logs = {}
         self.spool = {}
         self.dumps = {}
+        self.damaged = set()
         self.journals = {}
         self.broken_until = {"logs": 0.0, "transfers": 0.0, "renames": 0.0}
         self.slow_until = 0.0

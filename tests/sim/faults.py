@@ -190,6 +190,17 @@ def break_programs(world, host, job):
     host.broken_until = world.now + _seconds(world)
 
 
+def overrun_memory(world, host, job):
+    host.worker.keeper.overrun(world.rng.choice(host.processes).run)
+
+
+def damage_checkpoint(world, host, job):
+    for part in job.parts:
+        for generations in world.files.spool.values():
+            if generations.pop(part.kept, None):
+                world.files.damaged.add(part.kept)
+
+
 def slow_disk(world, host, job):
     host.slow_until = world.now + _seconds(world)
 
@@ -318,6 +329,8 @@ FAULTS = {
     "renames fail": (_break_files("renames"), _always),
     "slow files": (slow_files, _always),
     "programs fail to start": (break_programs, _always),
+    "memory overrun": (overrun_memory, lambda world, host: host.processes and _whole(world, host)),
+    "checkpoint damaged": (damage_checkpoint, _always),
     "slow disk on a worker": (slow_disk, _always),
     "mount hangs for the courier": (_hang(lambda world, host: [world.files.mounts]), _always),
     "mount hangs for a worker": (_hang(lambda world, host: [host.mounts]), _always),
@@ -335,16 +348,4 @@ FAULTS = {
     "remove": (_user("remove"), _always),
     "force-remove": (_user("remove", "force_remove"), _always),
     "resubmit": (lambda world, host, job: world.users.send(job.submission), _always),
-}
-
-_FOR_GANGS = ("reboot", "vacate", "hold and release", "remove", "drain", "suspend", "transfers fail")
-_FOR_DUMPERS = ("reboot", "vacate", "hold and release", "checkpoint", "suspend and continue")
-# Each world has one or two of the faults that matter most to what it runs.
-FAULTS_FOR = {
-    "plain": ("partition", "scheduler crash", "remove", *(name for name in FAULTS if "mount" in name)),
-    "gang": (*_FOR_GANGS, "mount hangs everywhere"),
-    "dumper": _FOR_DUMPERS,
-    "gang of dumpers": _FOR_GANGS + _FOR_DUMPERS,
-    "limit": ("force-remove", "partition", "edit"),
-    "desktop": ("owner returns",) * 4,
 }

@@ -9,10 +9,15 @@ from tests.sim.programs import CHECKPOINT_CODE, Dumper, Process
 # What an output holds that was there before its job was submitted.
 STALE = -1
 SHARED_LOG = "/shared.log"
-HELD_ONCE = {
-    "PeriodicHold": "JobStatus == 2 && NumJobStarts > 0 && NumHolds =?= undefined",
-    "PeriodicRelease": "HoldReasonCode == 3",
-}
+# Each stops a job once, unless it is quicker.
+ONCE = (
+    {"PeriodicHold": "JobStatus == 2 && NumJobStarts > 0 && NumHolds =?= undefined"},
+    {"PeriodicHold": "JobStatus == 2 && RemoteWallClockTime > 3 && NumHolds =?= undefined"},
+    {"PeriodicVacate": "RemoteWallClockTime > 3 && NumVacates =?= undefined && NumHolds =?= undefined"},
+    {"OnExitHold": "NumHolds =?= undefined"},
+    {"AllowedJobDuration": "NumHolds =?= undefined ? 4 : 100000"},
+)
+RELEASED = {"PeriodicRelease": "HoldReasonCode == 3 || HoldReasonCode == 46"}
 
 
 class Part:
@@ -82,6 +87,7 @@ class Submission:
         traits = [trait for trait in world.plan.traits if world.chance(0.7)]
         self.is_limited = "limit" in traits and not (self.is_gang and len(self.parts) > world.plan.limit)
         self.is_held_once = "periodic" in traits
+        self._policy = rng.choice(ONCE) | RELEASED if self.is_held_once else {}
         self.is_throttled = "throttle" in traits and not self.is_gang
         self.retries = rng.randint(1, 2) if "retries" in traits else 0
         self.retries_successes = world.chance(0.5)
@@ -142,7 +148,7 @@ class Submission:
         return {}
 
     def _policy_attributes(self):
-        ad = dict(HELD_ONCE) if self.is_held_once else {}
+        ad = dict(self._policy)
         if self.is_limited:
             ad["ConcurrencyLimits"] = '"seat"'
         if self.is_throttled:

@@ -25,7 +25,7 @@ class Tree:
         self.deadline = deadline
         self.grace_ends = self.stuck = math.inf
         self.process = self.request = self.sickness = None
-        self.interrupted = self.killed = False
+        self.interrupted = self.killed = self.is_over = False
         self.pauses = []
 
 
@@ -165,6 +165,12 @@ class Keeper(Program):
         elif tree.sickness and tree.sickness.is_killable:
             self._gone(tree)
 
+    def overrun(self, run):
+        if tree := self.trees.get(run):
+            self.world.excuse(run, "it went over its memory")
+            tree.is_over = True
+            self._kill(tree)
+
     def _on_exit(self, tree):
         """One that cannot die keeps its resources, so where the sickness lasts it would hold up others."""
         sickness = self._sickness(tree)
@@ -177,7 +183,8 @@ class Keeper(Program):
     def _gone(self, tree, failure=None):
         del self.trees[tree.run]
         exit = tree.process and tree.process.exit
-        self._report(Gone(tree.run, self._clock.read(), Usage(), tree.interrupted, exit, failure))
+        blames = {"over_memory": tree.is_over, "machine_at_fault": bool(failure) and self.world.chance(0.2)}
+        self._report(Gone(tree.run, self._clock.read(), Usage(), tree.interrupted, exit, failure, **blames))
 
     def on_worker_died(self):
         for tree in list(self.trees.values()):

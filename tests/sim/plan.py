@@ -3,18 +3,38 @@
 from dataclasses import dataclass
 
 from kuntur.core.runs import LEASE_SECONDS_LEAST
-from tests.sim.faults import FAULTS, FAULTS_FOR
+from tests.sim.faults import FAULTS
 
 # Only in a lease this long does the drift of the clocks outgrow the margin for killing.
 LONG_LEASE_SECONDS = 400
 KINDS = ("plain", "gang", "dumper", "gang of dumpers")
 TRAITS = ("limit", "retries", "periodic", "throttle", "preemption", "desktop")
 
+_FOR_GANGS = ("reboot", "vacate", "hold", "hold and release", "remove", "drain", "suspend", "renames fail")
+_FOR_DUMPERS = (
+    "reboot",
+    "vacate",
+    "hold and release",
+    "checkpoint",
+    "suspend and continue",
+    "checkpoint damaged",
+)
+# Each world has one or two of the faults that matter most to what it runs.
+FAULTS_FOR = {
+    "plain": ("partition", "scheduler crash", "remove", *(name for name in FAULTS if "mount" in name)),
+    "gang": (*_FOR_GANGS, "mount hangs everywhere"),
+    "dumper": _FOR_DUMPERS,
+    "gang of dumpers": _FOR_GANGS + _FOR_DUMPERS,
+    "limit": ("force-remove", "partition", "edit"),
+    "desktop": ("owner returns",) * 4,
+}
+
 
 @dataclass(frozen=True)
 class Plan:
     """Faults strike for `storm` seconds: `strikes` of them at random, and others in ambush.
 
+    Held jobs and drained machines are then left alone for `neglect` seconds more.
     `ambush` is the chance that a fault follows on the heels of a delicate step. Each submission is of one
     of the `kinds`, and has each of the `traits` or not. `lengths` are the longest times of jobs, and
     `outages` the ranges of those of faults, in leases. `lasting` is the chance that a sick mount stays so.
@@ -32,6 +52,7 @@ class Plan:
     outages: tuple[tuple[float, float], ...]
     lasting: float
     storm: float
+    neglect: float
     strikes: int
     ambush: float
 
@@ -57,6 +78,7 @@ def draw(rng):
         outages=((0.005, 0.05), (0.1, 0.45), (0.1, 0.45), (0.7, 1.1), (1.1, 1.5)),
         lasting=0.4,
         storm=lease * rng.uniform(1, 2),
+        neglect=rng.choice((0, 0, 0, 1.5 * lease)),
         strikes=rng.randint(2, 12),
         ambush=rng.choice((0.0, 0.05, 0.2)),
     )

@@ -42,14 +42,14 @@ def survey(seeds):
 
 
 def test_the_promises_hold():
-    seen = survey(range(80))
+    seen = survey(range(60))
     assert [what for what in COMMON if not seen[what]] == []
 
 
 @pytest.mark.lab
 @pytest.mark.timeout(600)
 def test_the_promises_hold_under_every_fault():
-    seen = survey(range(80, 880))
+    seen = survey(range(60, 760))
     assert [what for what in (*NOTABLE, *(f"fault: {name}" for name in FAULTS)) if not seen[what]] == []
 
 

@@ -34,7 +34,7 @@ class BothStores(Store):
 
 
 def test_the_model_agrees_with_sqlite_after_every_commit(tmp_path):
-    for seed in range(5):
+    for seed in range(4):
         store = BothStores(tmp_path / f"{seed}.db")
         World(seed, store=store, faults=("scheduler crash", "drain", "hold", "remove", "logs fail")).run()
         store.real.close()

@@ -63,12 +63,12 @@ def rely_on_the_keeper_alone(patch):
     patch(worker.Worker, "_fence", lambda *_: None)
 
 
-def release_before_the_commit(patch):
+def acknowledge_before_the_commit(patch):
     begin_commit = scheduler.Scheduler.begin_commit
 
     def hurry(self, prepared, effects, replies):
-        self.release(effects, replies)
-        begin_commit(self, prepared, [], [])
+        self.release([], replies)
+        begin_commit(self, prepared, effects, [])
 
     patch(scheduler.Scheduler, "begin_commit", hurry)
 
@@ -206,24 +206,24 @@ SICK = {"workers": 1, "cpus": (1,), "lasting": 1, "ambush": 0.2, "strikes": 1, "
 # Each weakening, the invariant that must catch it, a seed at which it did, and the kind of world.
 WEAKENINGS = {
     reassign_early: ("one_copy", 0, world("partition", **SILENT, strikes=1)),
-    believe_a_closed_socket: ("one_copy", 0, world("connection severed", **LONG)),
+    believe_a_closed_socket: ("one_copy", 1, world("connection severed", **LONG)),
     count_from_the_reply: ("one_copy", 0, world("late replies and then none", **LONG, workers=3, strikes=2)),
     ignore_drift: (
         "one_copy",
         3,
         world("partition", **SILENT | {"storm": 450}, lease=LONG_LEASE_SECONDS, strikes=2),
     ),
-    leave_no_time_to_kill: ("one_copy", 3, world("partition", **SILENT, strikes=2)),
+    leave_no_time_to_kill: ("one_copy", 7, world("partition", **SILENT, strikes=2)),
     believe_a_clone_at_once: ("one_copy", 0, world("image", **LONG)),
-    rely_on_the_worker_alone: ("one_copy", 0, world("worker stopped", **SILENT, strikes=2)),
-    rely_on_the_keeper_alone: ("one_copy", 8, world("keeper stopped", "partition", **SILENT, strikes=4)),
-    release_before_the_commit: (
+    rely_on_the_worker_alone: ("one_copy", 1, world("worker stopped", **SILENT, strikes=2)),
+    rely_on_the_keeper_alone: ("one_copy", 1, world("keeper stopped", "partition", **SILENT, strikes=4)),
+    acknowledge_before_the_commit: (
         "no_job_lost",
-        56,
+        0,
         world(
             "scheduler crash",
             ambush=0.7,
-            submissions=6,
+            submissions=5,
             outages=((0.005, 0.01),),
             lengths=(20,),
             cpus=(1,),
@@ -237,23 +237,27 @@ WEAKENINGS = {
         1,
         world("worker crash", "mount hangs for the courier", **BLIPS, **MANY, lasting=1),
     ),
-    take_any_file_for_the_output: ("result_is_true", 8, world("renames fail", "courier crash", ambush=0.5)),
+    take_any_file_for_the_output: (
+        "result_is_true",
+        1,
+        world("renames fail", "courier crash", ambush=0.5, lengths=(0.1,), outages=((0.1, 0.2),), storm=15),
+    ),
     overbook: ("resources_suffice", 0, world("edit")),
     keep_sandboxes: ("everything_finishes", 0, world("edit")),
     start_nodes_at_once: ("all_have_staged", 0, world("edit", kind="gang")),
-    let_the_other_nodes_run_on: ("everything_finishes", 4, world("keeper crash", kind="gang")),
-    drop_the_outputs_of_stopped_nodes: ("outputs_come_back", 1, world("edit", kind="gang")),
-    call_every_stop_a_removal: ("outcomes_are_true", 1, world("edit", kind="gang")),
-    copy_open_files: ("dump_is_whole", 12, world("vacate", "reboot", kind="dumper", **LONG, **MANY)),
+    let_the_other_nodes_run_on: ("everything_finishes", 2, world("keeper crash", kind="gang")),
+    drop_the_outputs_of_stopped_nodes: ("outputs_come_back", 0, world("edit", kind="gang")),
+    call_every_stop_a_removal: ("outcomes_are_true", 0, world("edit", kind="gang")),
+    copy_open_files: ("dump_is_whole", 1, world("vacate", "reboot", kind="dumper", **LONG, **MANY)),
     save_nothing_at_an_eviction: ("gentle_stop_loses_nothing", 0, world("vacate", kind="dumper", **LONG)),
-    save_only_at_an_eviction: ("power_cut_loses_little", 4, world("reboot", kind="dumper", **LONG)),
+    save_only_at_an_eviction: ("power_cut_loses_little", 0, world("reboot", kind="dumper", **LONG)),
     resume_from_the_oldest: ("resumes_from_the_newest", 0, world("vacate", kind="dumper", **LONG)),
-    keep_three_generations: ("two_generations_at_most", 3, world("edit", kind="dumper", **LONG)),
+    keep_three_generations: ("two_generations_at_most", 0, world("edit", kind="dumper", **LONG)),
     wait_for_hung_inputs: ("others_go_on", 0, world("mount hangs for the courier", **SICK)),
-    start_on_a_sick_mount: ("no_endless_round", 1, world("mount hangs for the courier", **SICK)),
-    forget_live_runs: ("needed_temporaries_stay", 5, world("courier crash", "transfers fail", **MANY)),
-    forget_no_runs: ("no_litter", 14, world("reboot", ambush=0.5)),
-    free_a_limit_at_removal: ("limit_holds", 3, world("force-remove", trait="limit", limit=1, **LONG)),
+    start_on_a_sick_mount: ("no_endless_round", 0, world("mount hangs for the courier", **SICK)),
+    forget_live_runs: ("needed_temporaries_stay", 0, world("courier crash", "transfers fail", **MANY)),
+    forget_no_runs: ("no_litter", 3, world("reboot", ambush=0.5)),
+    free_a_limit_at_removal: ("limit_holds", 1, world("force-remove", trait="limit", limit=1, **LONG)),
     ignore_limits: ("limit_holds", 0, world("edit", trait="limit", limit=1)),
     ignore_the_throttle: ("throttle_holds", 0, world("edit", trait="throttle")),
     count_every_start_as_a_completion: ("completions_are_counted", 0, world("edit", trait="retries")),

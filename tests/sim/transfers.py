@@ -129,12 +129,19 @@ class Transfers:
                 world.excuse(transfer.grant.run, "its inputs or its checkpoint could not be moved")
             code = HoldCode.OUTPUT_TRANSFER if transfer.output else HoldCode.INPUT_TRANSFER
             self._close(transfer, Hold("Permission denied", code, errno.EACCES))
+        elif self._is_damaged(transfer):
+            world.excuse(transfer.grant.run, "its checkpoint was damaged")
+            self._close(transfer, Hold("No such file", HoldCode.INPUT_TRANSFER, errno.ENOENT))
         else:
             if transfer.cargo is Cargo.CHECKPOINT:
                 (self._save if transfer.output else self._restore)(transfer)
             elif transfer.output:
                 self._stage(transfer)
             self._close(transfer, DONE if transfer.is_connected else INTERRUPTED)
+
+    def _is_damaged(self, transfer):
+        restores = transfer.cargo is Cargo.CHECKPOINT and not transfer.output
+        return restores and generation_in(transfer.grant.plan.inputs[0].source)[1] in self._files.damaged
 
     def _stage(self, transfer):
         grant = transfer.grant

@@ -124,7 +124,8 @@ class World(Timeline):
                 self._calm_since = self.now
                 for mounts, sickness in lasting:
                     mounts.heal(sickness.mount)
-        faults.mend(self)
+        if self.now >= self.plan.storm + self.plan.neglect:
+            faults.mend(self)
         self.after(2.0, self._calm)
 
     def excuse(self, run, why, gently=False):

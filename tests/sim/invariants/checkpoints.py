@@ -21,10 +21,11 @@ def dump_is_whole(world, process):
 
 
 def _may_go_back(world, part):
-    """To the generation before a suspect one, or to the step that all of a gang's nodes have saved."""
+    """From a suspect or damaged generation, or to the step that all of a gang's nodes have saved."""
     submission = part.job.submission
     has_failed = any(each.has_finished and each.sandbox.restored for each in part.processes) and part.fails
-    return has_failed or (submission.is_gang and submission.saving == "exit")
+    is_damaged = any(world.runs[run].part is part for run, _ in world.files.damaged)
+    return has_failed or is_damaged or (submission.is_gang and submission.saving == "exit")
 
 
 def resumes_from_the_newest(world, process):

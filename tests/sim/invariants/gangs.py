@@ -7,7 +7,7 @@ from kuntur.protocol import joblog
 from tests.sim.invariants.excuses import is_excused, may_be_lost, was_cut_off, where
 from tests.sim.invariants.runs import foreign_outputs
 
-ADMISSIONS_OF_LOSS = ("was lost", "not kept", "without writing", "could not start")
+ADMISSIONS_OF_LOSS = ("was lost", "not kept", "without writing", "could not start", "was killed: ")
 
 
 def all_have_staged(world, process):
@@ -50,6 +50,8 @@ def _is_true(world, run, event, outcome):
         return "remove" in asked and (may_be_unknown or not is_own_exit or "not waited for" in outcome)
     if outcome.startswith("was lost"):
         return may_be_lost(world, run)
+    if outcome.startswith("was killed: "):
+        return run.id in world.excuses
     if outcome.startswith("could not start"):
         return run.id in world.excuses and not is_own_exit
     if outcome.startswith("was stopped"):
