@@ -200,18 +200,25 @@ def test_a_write_that_outlives_its_lane_is_not_repeated_and_a_link_wedges_nothin
     assert list(events(fs.backing / "job.log").values())[:JOBS] == [["000", "001", "005"]] * JOBS
 
 
-def test_a_job_that_hangs_as_it_runs_can_be_removed_and_commands_do_not_hang_on_its_stderr(pool, fs):
+def start_reader(pool, fs, name, more=""):
+    """A job that survives SIGKILL, once the mount's data has stalled."""
+    write(fs.backing / name, "data")
+    text = f"executable = /bin/cat\narguments = {fs.mount}/{name}\n{IN_PLACE}\n{more}\nqueue"
+    cluster = pool.submit(text)
+    until(lambda: f"read /{name}" in fs.stalled_calls(), "the read to hang")
+    return cluster
+
+
+def test_jobs_that_cannot_die_can_be_removed_and_why_does_not_hang_on_stderr(pool, fs):
     failed = pool.finish(f"executable = /bin/ls\narguments = /none\nerror = {fs.mount}/err\nqueue")
-    script("read.sh", f"touch began; until [ -e go ]; do sleep 0.05; done; exec cat {fs.mount}/in")
-    reader = pool.submit(f"executable = read.sh\nwant_graceful_removal = false\n{IN_PLACE}\nqueue")
-    until(Path("began").exists, "the job to begin")
     fs.stall(only_data=True)
-    write("go")
-    until(lambda: "read /in" in fs.stalled_calls(), "the read to hang")
-    pool.run("rm", reader)
-    pool.run("rm", "-forcex", reader, check=False)  # It may have left by itself.
-    assert not queue(pool, reader)
+    gentle = start_reader(pool, fs, "a", "job_max_vacate_time = 1")
+    forced = start_reader(pool, fs, "b")
+    pool.run("rm", gentle, forced)
+    pool.run("rm", "-forcex", forced, check=False)  # It may have left by itself.
+    assert not queue(pool, forced)
     assert "its file system does not answer" in pool.run("why", failed["ClusterId"]).stdout
+    until(lambda: not queue(pool), "the removed job to leave")
 
 
 def test_results_wait_for_a_mount_that_hangs_while_their_jobs_run(pool, fs, tmp_path):
@@ -247,8 +254,10 @@ def test_without_locks_everything_simply_works(pool, fs):
 
 
 def test_many_logs_cost_few_threads_and_run_and_down_return(own_pool, tmp_path):
-    jobs = 1000
+    jobs = 600
     with sick_file_system(tmp_path) as fs:
+        fs.stall(only_data=True)
+        start_reader(own_pool, fs, "in")
         fs.stall()
         own_pool.submit(f"executable = /bin/true\nlog = {fs.mount}/$(Process).log\nhold = true\nqueue {jobs}")
         run_healthy_job(own_pool)

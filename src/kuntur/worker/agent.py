@@ -48,6 +48,7 @@ class Agent:
         self.send: Callable[[wire.Reports], None] = lambda reports: None
         self.hang_up: Callable[[str], None] = lambda reason: None
         self.reconfigure: Callable[[], None] = lambda: None
+        self.doomed: set[int] = set()
         self._run_log = run_log
         self._shipping = shipping
         self._snapshots = Snapshots(worker_key, sandboxes, shipping)
@@ -152,6 +153,7 @@ class Agent:
         elif isinstance(report, keeper.Launched):
             self.core.on_launched(report, boot_time())
         elif isinstance(report, keeper.Measured):
+            self.doomed = {stall.run for stall in report.stalls if stall.doomed}
             self.core.on_measured(report, boot_time())
         else:
             self.core.on_paused(report, boot_time())

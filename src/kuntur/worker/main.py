@@ -140,7 +140,7 @@ async def _leave_on_signal(agent: Agent) -> None:
 
     def is_worth_waiting_for(run: Tenancy) -> bool:
         if run.stage is Stage.LAUNCHED:
-            return boot_time() < killed_at + DYING_SECONDS
+            return boot_time() < killed_at + DYING_SECONDS and run.order.run not in agent.doomed
         if run.stage is Stage.SAVING:
             return len(signals) == 1 or agent.core.welcomed
         return run.busy and len(signals) == 1 and agent.core.welcomed

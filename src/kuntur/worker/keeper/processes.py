@@ -133,10 +133,21 @@ def living_thread(process: Process) -> int:
 
 def is_doomed(process: Process) -> bool:
     """Whether it can execute nothing more: it is asleep in the kernel, and will die when it wakes."""
+    threads = threads_of(process)
     # The mask of the whole process keeps SIGKILL even after its threads have taken it and begun to exit.
-    is_killed = int(waits.status_field(process.pid, b"ShdPnd") or b"0", 16) >> (signal.SIGKILL - 1) & 1
-    is_leaving = is_killed or (process.is_exiting and process.threads <= 1)
-    return bool(is_leaving) and all(waits.state(thread) != b"R" for thread in threads_of(process))
+    is_killed = _has_sigkill(process.pid, b"ShdPnd")
+    # After another fatal signal it takes no more, and each thread has been given a SIGKILL of its own.
+    spared = [thread for thread in threads if not _has_sigkill(thread, b"SigPnd")]
+    is_leaving = (len(threads) == 1 or spared != threads) and all(map(_is_exiting, spared))
+    return (is_killed or is_leaving) and all(waits.state(thread) != b"R" for thread in threads)
+
+
+def _has_sigkill(thread: int, mask: bytes) -> bool:
+    return bool(int(waits.status_field(thread, mask) or b"0", 16) >> (signal.SIGKILL - 1) & 1)
+
+
+def _is_exiting(thread: int) -> bool:
+    return (found := look_up(thread)) is None or found.is_exiting
 
 
 def _children(pid: int, thread: int) -> list[int]:
