@@ -85,7 +85,7 @@ class Watch:
             self._lenience, self._lenient_since = self._factor(now) * 2, now
         if any(now - stay.since >= SAMPLE_SECONDS * 2 for stay in self._stays.values()):
             self._start_probe()
-        return self._health(is_automounter=bool(mount and mount.kind == b"autofs"))
+        return self._health(has_one_server=bool(mount and mount.is_remote and mount.kind != b"autofs"))
 
     def _follow(self, call: Call, frame: FrameType | None, stay: _Stay | None, now: float) -> _Stay:
         place = (call.steps, None if call.is_fenced or frame is None else (frame.f_code, frame.f_lasti))
@@ -116,7 +116,7 @@ class Watch:
         if self._mount != b"/" and self._probe not in self._stays:
             threading.Thread(target=probe, daemon=True).start()
 
-    def _health(self, is_automounter: bool) -> Health:
+    def _health(self, has_one_server: bool) -> Health:
         hung = {call: stay for call, stay in self._stays.items() if stay.hung_path}
         has_probe_hung = self._probe is not None and hung.pop(self._probe, None) is not None
         self._is_silent = has_probe_hung and (self._is_silent or bool(hung))
@@ -131,5 +131,6 @@ class Watch:
             for call in self._stays
             if call.inputs and call.path in since and call not in hung
         ]
-        is_stuck = self._is_silent or (several and not is_automounter) or len(hung) >= HANGS_MAX
+        # What hangs in a local disk's lane has most likely left it through a link.
+        is_stuck = self._is_silent or (several and has_one_server)
         return Health(hangs, is_stuck and self._mount != b"/", len(hung) >= HANGS_MAX)

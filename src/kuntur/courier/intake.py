@@ -61,7 +61,6 @@ class Intake(ExitStack):
     def receive(self) -> Manifest:
         """Raises Undeliverable, or Broken if another try may succeed."""
         transfer, lane = self._transfer, None
-        self._trip.foresee(self._plan.remaps.values())
         transfer.announce(self._call.size)
         transfer.expect(self._call.size)
         self._take_stock()

@@ -119,6 +119,7 @@ class Trip:
         self._purpose = Purpose(owner, run)
         self._attend = attend
         self._mounts: dict[bytes, bytes] = {}
+        self._resolved: dict[bytes, bytes] = {}
 
     def stream(self, mount: bytes, paths: Iterable[bytes]) -> Pipe:
         return self._router.call(self._purpose, mount, paths, self._attend)
@@ -132,21 +133,43 @@ class Trip:
 
     def mount_of_place(self, place: bytes) -> bytes:
         """No link is followed in the part that a worker has named."""
-        chosen, table = place.partition(b"\0")[0], self._router.table
-        deepest = table.mount_of(place.replace(b"\0", b"/"))
-        return self.mount(chosen) if len(deepest) <= len(chosen) else deepest
+        chosen, _, below = place.partition(b"\0")
+        # Whatever hangs, since every try must choose the same lane.
+        known = chosen if below else self._stand_in(chosen)
+        deepest = self._router.table.mount_of(place.replace(b"\0", b"/"))
+        if len(deepest) > len(known):
+            return deepest
+        self._resolve([known])
+        return self._resolved[known]
 
     def foresee(self, paths: Iterable[bytes]) -> None:
         """Finds the mounts of all these, with one call for each mount on their way."""
+        is_well = self._router.sickness.is_well
+        wanted = {
+            path: self._stand_in(path) if is_well else path for path in paths if path not in self._mounts
+        }
+        self._resolve(wanted.values())
+        self._mounts |= {path: self._resolved[known] for path, known in wanted.items()}
+
+    def _stand_in(self, path: bytes) -> bytes:
+        """A local file's folder, which a sweep's jobs share, so that none of them pays for a call.
+
+        If the file itself is a link to a mount that hangs, only that one path is taken to hang.
+        """
+        table = self._router.table
+        is_plain = table.has_servers() and not table.is_remote(path) and not table.entry(path)
+        return os.path.dirname(path) if is_plain else path
+
+    def _resolve(self, paths: Iterable[bytes]) -> None:
         router, now = self._router, time.monotonic()
         ways: dict[bytes, Way] = {}
         for path in paths:
-            if path in self._mounts:
+            if path in self._resolved:
                 continue
             if not router.table.has_servers():
-                self._mounts[path] = router.table.mount_of(path)
+                self._resolved[path] = router.table.mount_of(path)
             elif (known := router.recall(self._purpose.owner, path)) and now < known.good_until:
-                self._mounts[path] = known.mount
+                self._resolved[path] = known.mount
             else:
                 ways[path] = Way.of(path, router.table)
         for hops_left in reversed(range(HOPS_MAX if ways else 0)):
@@ -155,7 +178,7 @@ class Trip:
                 for path, way in self._follow(mount, here).items():
                     ways[path] = way
                     if is_final := way.mount == mount or not hops_left:
-                        self._mounts[path] = ways.pop(path).mount
+                        self._resolved[path] = ways.pop(path).mount
                     # A part of the way is noted too, to name the link if the next step hangs.
                     self._note(path, way, time.monotonic() + ROUTE_SECONDS if is_final else 0.0)
 

@@ -46,6 +46,10 @@ class Sickness:
         self._linked: set[tuple[str, bytes]] = set()
         self._lock = threading.Lock()
 
+    @property
+    def is_well(self) -> bool:
+        return not self._wards
+
     def check(self, key: LaneKey, purpose: Purpose, paths: Iterable[bytes]) -> None:
         """Raises Stuck."""
         if (ward := self._wards.get(key)) is None:
@@ -95,7 +99,9 @@ class Sickness:
                 waits.append((purpose, path, ward.since))
         for purpose, path, since in waits:
             below = self._below(key, ward, purpose.owner, path) or path
-            yield purpose, path, below, since
+            # A link that led here may lead elsewhere by now.
+            has_left = ward.health.is_stuck and not (mounts.normal(path) + b"/").startswith(below + b"/")
+            yield purpose, below if has_left else path, below, since
             if ward.health.is_stuck and below != key.mount:
                 self._linked.add((purpose.owner, path))
                 yield Purpose(purpose.owner), key.mount, key.mount, since
