@@ -22,6 +22,7 @@ from kuntur.protocol.courier import (
     Staged,
     TransferLimits,
 )
+from kuntur.protocol.link import Cause
 from kuntur.protocol.transfer import (
     CHUNK_BYTES,
     LARGE_BYTES,
@@ -38,6 +39,7 @@ from kuntur.system.wire import Broken
 from kuntur.transfer.connect import Opened, open_transfer
 from kuntur.worker.cache import Cache
 from kuntur.worker.porter import fetching, uploads
+from kuntur.worker.preparation import why_not_restored
 from tests.courier.bench import running_courier
 from tests.support.pools import until, write
 
@@ -283,3 +285,14 @@ def test_a_large_transfer_waits_for_its_turn_and_a_small_one_does_not(courier):
         assert [(each.run, each.total) for each in queued] == [(courier.grants[second].run, LARGE_BYTES)]
         courier.order(CutOff(first))
         assert waiting.result() == Done()
+
+
+def restore_from(courier, folder, sandbox="sandbox", **more):
+    ticket = courier.grant(replace(home_plan(), inputs=[Input(here(folder), b"")]), **more)
+    return in_thread(fetching.fetch, Fetch(courier.endpoint, ticket, here(sandbox), Cargo.CHECKPOINT))
+
+
+def test_a_worker_that_cannot_write_does_not_blame_the_checkpoint(courier):
+    write("home/dump", "state")
+    assert why_not_restored(restore_from(courier, "home", "deleted")) is Cause.MACHINE_FAULT
+    assert why_not_restored(restore_from(courier, "deleted")) is Cause.BAD_CHECKPOINT

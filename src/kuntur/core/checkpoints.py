@@ -1,14 +1,12 @@
 """Which of a job's checkpoints count. One does from the commit that records it, and two are kept."""
 
-import errno
-
 from kuntur.core import spool, values
 from kuntur.core.job import Job
 from kuntur.core.state import State
 from kuntur.protocol import joblog
 from kuntur.protocol.courier import FilePlan, Grant, Input, PruneCheckpoints, Redeem, Saved
 from kuntur.protocol.jobs import Status
-from kuntur.protocol.link import Hold, Kept, TakeCheckpoint
+from kuntur.protocol.link import DAMAGE, Hold, Kept, TakeCheckpoint
 from kuntur.protocol.records import Checkpoint, Phase, Run, Span
 
 GENERATIONS = 2
@@ -131,7 +129,7 @@ def is_suspect(job: Job, run: Run) -> bool:
 
 def is_damaged(problem: Hold) -> bool:
     """As opposed to trouble at the worker's end, such as a full disk, which must cost no checkpoint."""
-    return problem.subcode in (errno.ENOENT, errno.EIO)
+    return problem.subcode in DAMAGE
 
 
 def drop_newest(state: State, job: Job, run: Run) -> None:

@@ -4,6 +4,7 @@ Any message may be lost: each renewal lists the runs that the worker has, and th
 with the runs that it wants and repeats the orders that are still open.
 """
 
+import errno
 from enum import Enum
 from typing import Annotated
 
@@ -13,6 +14,8 @@ from kuntur.protocol.joblog import CpuTime, Exit
 from kuntur.protocol.jobs import Ad
 from kuntur.protocol.resources import Resources
 
+# The subcodes with which a BAD_CHECKPOINT means that the checkpoint itself is damaged.
+DAMAGE = (errno.ENOENT, errno.EIO)
 HEARTBEAT_SECONDS = 2.0
 # After this long without a word, either side gives the connection up.
 SILENCE_SECONDS = 10.0

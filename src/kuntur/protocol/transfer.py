@@ -126,9 +126,10 @@ class Done(Message, frozen=True):
 
 
 class Failed(Message, frozen=True):
-    """It would fail again in the same way."""
+    """It would fail again in the same way. `is_workers` says that the worker's own end could not write."""
 
     hold: Hold
+    is_workers: bool = False
 
 
 class Interrupted(Message, frozen=True):

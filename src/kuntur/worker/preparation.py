@@ -123,7 +123,7 @@ class Preparation:
             saved = await self._shipping.restore(sandbox)
             if not isinstance(saved, transfer.Fetched):
                 hold = lasting_failure(run, saved)
-                self._core.on_not_prepared(run, hold, boot_time(), Cause.BAD_CHECKPOINT)
+                self._core.on_not_prepared(run, hold, boot_time(), why_not_restored(saved))
                 return
             # What was restored counts as changed, so that later checkpoints and the outputs have it too.
             sandbox.baseline = {
@@ -136,6 +136,12 @@ class Preparation:
             sight = await self._snapshots.look(sandbox, core.LookAtFiles(run, has_processes=False))
             restored = None if isinstance(sight, str) else sight
         self._core.on_prepared(run, values.readable(sandbox.place.sandbox), size, boot_time(), restored)
+
+
+def why_not_restored(answer: Answer) -> Cause:
+    """The scheduler deletes a checkpoint that it takes for damaged, so our own disk must not look like it."""
+    is_ours = isinstance(answer, transfer.Failed) and answer.is_workers and answer.hold.subcode in wire.DAMAGE
+    return Cause.MACHINE_FAULT if is_ours else Cause.BAD_CHECKPOINT
 
 
 def lasting_failure(run: int, answer: Answer | None) -> Hold | None:

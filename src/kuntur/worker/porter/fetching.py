@@ -50,7 +50,9 @@ def fetch(call: Fetch, check: Callable[[], None]) -> Fetched | Failed:
                 urls.download(url.source, writer, os.path.join(call.sandbox, url.name), check)
             size += writer.offset
     except FileError as error:
-        return Failed(error.hold(HoldCode.INPUT_TRANSFER, "Transfer of input files failed: "))
+        return Failed(
+            error.hold(HoldCode.INPUT_TRANSFER, "Transfer of input files failed: "), is_workers=True
+        )
     baseline = top_level_files(call.sandbox)
     if call.cargo is Cargo.CHECKPOINT:
         baseline = {name: baseline.get(name, (0, 0, 0)) for name in sandbox.names}
