@@ -140,3 +140,7 @@ def test_the_newest_generation_stays_so_when_the_clock_is_set_back(stage, run):
     stage.fail(run, Cause.KEEPER_LOST)
 
     assert redeem(stage, stage.runs[0], False).plan.directory == FOLDER + b"/1-2"
+
+
+def test_a_checkpoint_is_restored_only_at_the_size_that_it_had(stage, run):
+    assert redeem(stage, resume(stage, run, 1), False).size == 10

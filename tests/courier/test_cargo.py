@@ -22,7 +22,7 @@ from kuntur.protocol.courier import (
     Staged,
     TransferLimits,
 )
-from kuntur.protocol.link import Cause
+from kuntur.protocol.link import DAMAGE, Cause
 from kuntur.protocol.transfer import (
     CHUNK_BYTES,
     LARGE_BYTES,
@@ -296,3 +296,9 @@ def test_a_worker_that_cannot_write_does_not_blame_the_checkpoint(courier):
     write("home/dump", "state")
     assert why_not_restored(restore_from(courier, "home", "deleted")) is Cause.MACHINE_FAULT
     assert why_not_restored(restore_from(courier, "deleted")) is Cause.BAD_CHECKPOINT
+
+
+def test_a_checkpoint_that_has_lost_a_file_is_not_restored(courier):
+    write("home/dump", "state")
+    assert restore_from(courier, "home", size=5).size == 5
+    assert restore_from(courier, "home", size=9).hold.subcode in DAMAGE

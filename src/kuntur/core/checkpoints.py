@@ -58,9 +58,9 @@ def grant(state: State, request: Redeem, job: Job, run: Run) -> Grant | None:
     newest = next((_folder(state, run, kept.run, kept.number) for kept in of(job.span, run.node)), b"")
     if not request.output:
         plan = FilePlan(newest, [Input(newest, b"")], [], {}, keep_paths=False)
-        return (
-            Grant(request.call, run.id, run.owner, plan) if newest and run.phase is Phase.STARTING else None
-        )
+        if not newest or run.phase is not Phase.STARTING:
+            return None
+        return Grant(request.call, run.id, run.owner, plan, size=of(job.span, run.node)[0].size)
     if request.number <= run.saved:
         state.order(state.machines[run.host.life].link, Kept(run.id, run.saved))
         return None

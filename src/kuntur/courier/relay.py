@@ -1,5 +1,6 @@
 """Carries a run's inputs, or its checkpoint, from the lanes that read them to a worker's connection."""
 
+import errno
 from contextlib import ExitStack
 
 from msgspec import msgpack
@@ -8,7 +9,7 @@ from kuntur.core.files import output_places
 from kuntur.courier.routing import Trip
 from kuntur.courier.traffic import Transfer
 from kuntur.protocol.courier import Cargo, FilePlan, Input
-from kuntur.protocol.link import Hold
+from kuntur.protocol.link import Hold, HoldCode
 from kuntur.protocol.transfer import (
     CHUNK_BYTES,
     DIGEST_BYTES,
@@ -48,6 +49,7 @@ def send_inputs(transfer: Transfer, trip: Trip, plan: FilePlan) -> None:
             offers.append((lane, offer))
         large = [file for _, offer in offers for file in offer.large][:LARGE_FILES_MAX]
         transfer.announce(sum(offer.size for _, offer in offers))
+        _check_size(transfer.total, transfer.grant.size)
         transfer.accept(Accepted(transfer.total, large))
         held = Inventory()
         if ask.holds or large:
@@ -60,6 +62,12 @@ def send_inputs(transfer: Transfer, trip: Trip, plan: FilePlan) -> None:
                 lane.send(Ready())
             _pass_on(transfer, lane, held)
     transfer.peer.send(Done())
+
+
+def _check_size(found: int, saved: int | None) -> None:
+    if saved not in (None, found):
+        reason = f"its files have {found:,} bytes, but had {saved:,} when they were saved"
+        raise Undeliverable(Hold(reason, HoldCode.INPUT_TRANSFER, errno.EIO))
 
 
 def _by_mount(trip: Trip, plan: FilePlan, cargo: Cargo) -> dict[bytes, list[bytes | Input]]:

@@ -122,7 +122,7 @@ class Grant(Message, frozen=True):
     """Without a plan, the ticket is no good for this.
 
     With `spool`, files go below that folder of the pool's and get their names at once. `basis` is a folder
-    with earlier versions of them.
+    with earlier versions of them. `size` is what a checkpoint had when it was saved.
     """
 
     call: int
@@ -131,6 +131,7 @@ class Grant(Message, frozen=True):
     plan: FilePlan | None = None
     spool: bytes = b""
     basis: bytes = b""
+    size: int | None = None
 
 
 class CutOff(Message, frozen=True):
