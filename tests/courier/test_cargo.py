@@ -302,3 +302,11 @@ def test_a_checkpoint_that_has_lost_a_file_is_not_restored(courier):
     write("home/dump", "state")
     assert restore_from(courier, "home", size=5).size == 5
     assert restore_from(courier, "home", size=9).hold.subcode in DAMAGE
+
+
+def test_a_checkpoint_replaces_an_input_of_another_kind(courier):
+    for name in ("home/was-file/dump", "home/was-folder", "sandbox/was-file", "sandbox/was-folder/input"):
+        write(name, name)
+    assert isinstance(restore_from(courier, "home"), Fetched)
+    assert Path("sandbox/was-file/dump").read_text() == "home/was-file/dump"
+    assert Path("sandbox/was-folder").read_text() == "home/was-folder"

@@ -114,10 +114,12 @@ class Preparation:
 
     async def fill(self, sandbox: Sandbox) -> None:
         run = sandbox.order.run
-        inputs = await self._shipping.fetch_inputs(sandbox)
+        # A restore that was cut off may have put a folder in the place of an input, or the reverse.
+        inputs = sandbox.inputs or await self._shipping.fetch_inputs(sandbox)
         if not isinstance(inputs, transfer.Fetched):
             self._core.on_not_prepared(run, lasting_failure(run, inputs), boot_time())
             return
+        sandbox.inputs = inputs
         sandbox.baseline, size, restored = inputs.baseline, inputs.size, None
         if sandbox.order.resumes and self._core.runs[run].stage is core.Stage.PREPARING:
             saved = await self._shipping.restore(sandbox)

@@ -48,6 +48,7 @@ class Sandbox:
         self.job = TextScope(order.ad)
         self.place = place
         self.program: Program | None = None
+        self.inputs: transfer.Fetched | None = None
         self.baseline: transfer.Baseline = {}
         self.is_remembered = False
         self.failed_creations = 0

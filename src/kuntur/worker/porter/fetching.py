@@ -18,6 +18,7 @@ from kuntur.transfer.receiving import Writer, check_room, write_stream
 from kuntur.transfer.sending import Listing
 from kuntur.worker.porter import urls
 from kuntur.worker.porter.borrowing import Loan, borrow
+from kuntur.worker.porter.disk import empty
 from kuntur.worker.porter.uploads import top_level_files
 
 # Inputs are dated this far back, so that any write by the job changes the date, however coarse the clock.
@@ -112,6 +113,8 @@ class _Sandbox:
     def folder(self, item: Folder) -> None:
         path = self._place(item.name)
         with blaming(path, 0, self.total):
+            if self._call.cargo is Cargo.CHECKPOINT and os.path.isfile(path):
+                os.unlink(path)  # The job has put a folder in the place of an input.
             os.makedirs(path, item.mode & 0o777 | 0o700, exist_ok=True)
 
     @contextmanager
@@ -120,6 +123,8 @@ class _Sandbox:
         with blaming(path, item.size, self.total):
             if b"/" in item.name:
                 os.makedirs(os.path.dirname(path), exist_ok=True)
+            if self._call.cargo is Cargo.CHECKPOINT and os.path.isdir(path):
+                empty(path)
             if not (held := self._holdings.take(path)):
                 with suppress(FileNotFoundError):
                     os.unlink(path)
