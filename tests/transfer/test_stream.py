@@ -2,13 +2,13 @@ import errno
 import os
 import socket
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
 
 import pytest
 
 from kuntur.protocol.link import Hold
-from kuntur.protocol.transfer import Chunk, Done, Failed, File, Folder
+from kuntur.protocol.transfer import CHUNK_BYTES, Chunk, Done, Failed, File, Folder
 from kuntur.system.wire import Broken, Wire
 from kuntur.transfer import pipe
 from kuntur.transfer.blocks import Inventory
@@ -131,3 +131,15 @@ def test_silence_breaks_a_pipe_and_keep_alives_do_not(monkeypatch, sending):
         with pytest.raises(Broken, match="silent"):
             one.send(bytes(8 << 20)) if sending else one.receive(ITEMS)
         assert 30 < now[-1] < 45
+
+
+@pytest.mark.parametrize(("mode", "is_torn"), [("r+b", True), ("wb", True), ("ab", False)])
+def test_a_file_that_is_rewritten_while_it_is_read_is_not_finished(tmp_path, mode, is_torn):
+    (path := tmp_path / "file").write_bytes(bytes(2 * CHUNK_BYTES))
+    os.utime(path, (1000, 1000))
+    items = Listing().add(os.fsencode(path), b"file").items(Inventory())
+    next(items), next(items)
+    with open(path, mode) as file:
+        file.write(b"newer")
+    with pytest.raises(FileError, match="rewritten") if is_torn else nullcontext():
+        list(items)

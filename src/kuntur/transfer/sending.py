@@ -129,6 +129,12 @@ def _file_items(
             is_held = digest in held.spare or digest == digest_at(theirs, offset)
             yield Same(digest, size) if is_held else Chunk(digest, memoryview(data))
         offset += size
+    # A file that has only grown, such as a log, was once just as it has been read.
+    now = os.fstat(descriptor)
+    if stat.S_ISREG(now.st_mode) and now.st_mtime_ns != status.st_mtime_ns:
+        is_rewritten = now.st_size <= status.st_size and status.st_size > CHUNK_BYTES
+        if is_rewritten or offset < status.st_size:
+            raise FileError("read", entry.source, errno.ESTALE, "it was rewritten while it was being sent")
     yield FileEnd(offset)
 
 
