@@ -4,7 +4,8 @@ import stat
 
 import pytest
 
-from kuntur.protocol.transfer import File, Folder, WriteOutputs
+from kuntur.protocol.courier import Cargo
+from kuntur.protocol.transfer import LARGE_BYTES, File, Folder, WriteOutputs
 from kuntur.transfer import outputs
 from kuntur.transfer.errors import FileError
 from kuntur.transfer.temporaries import Temporaries
@@ -112,3 +113,12 @@ def test_an_older_file_is_not_taken_for_an_output_whose_temporary_was_deleted(tm
     os.unlink(renames[0].temporary)
     with pytest.raises(FileError, match="deleted"):
         outputs.publish(renames)
+
+
+@pytest.mark.parametrize(("cargo", "left"), [(Cargo.FILES, 1), (Cargo.CHECKPOINT, 0)])
+def test_a_failed_checkpoint_leaves_the_room_to_the_next(tmp_path, cargo, left):
+    sink = Temporaries(WriteOutputs(1, "salt", cargo))
+    with sink.file(File(name(tmp_path, "dump"), 0o644)) as file:
+        file.write(bytes(LARGE_BYTES))
+    sink.discard_small()
+    assert len(os.listdir(tmp_path)) == left

@@ -216,7 +216,11 @@ class Temporaries:
         _delete(self._made | {temporary for temporary, _ in self._earlier()})
 
     def discard_small(self) -> None:
-        outputs.discard_small(self._made)
+        """A checkpoint that has failed is not sent again, and its files would take the next one's room."""
+        if self._call.cargo is Cargo.CHECKPOINT:
+            self.discard()
+        else:
+            outputs.discard_small(self._made)
 
 
 def path_of(place: bytes) -> bytes:
