@@ -310,3 +310,10 @@ def test_a_checkpoint_replaces_an_input_of_another_kind(courier):
     assert isinstance(restore_from(courier, "home"), Fetched)
     assert Path("sandbox/was-file/dump").read_text() == "home/was-file/dump"
     assert Path("sandbox/was-folder").read_text() == "home/was-folder"
+
+
+def test_a_file_url_that_is_fetched_again_keeps_nothing_of_a_longer_file(courier):
+    write("sandbox/data", "what an earlier try fetched")
+    url = Input(b"file://" + here(write("source", "new")), b"data")
+    assert isinstance(fetch(courier, courier.grant(home_plan()), again=True, urls=[url]), Fetched)
+    assert Path("sandbox/data").read_text() == "new"

@@ -49,6 +49,7 @@ def fetch(call: Fetch, check: Callable[[], None]) -> Fetched | Failed:
         for url in call.urls:
             with sandbox.file(File(url.name, 0o755 if url.executable else 0o644)) as writer:
                 urls.download(url.source, writer, os.path.join(call.sandbox, url.name), check)
+                writer.finish()
             size += writer.offset
     except FileError as error:
         return Failed(
