@@ -159,6 +159,8 @@ def test_a_suspended_job_is_saved_once_and_its_silence_proves_nothing():
     [
         (b"", 1, {"code": 15, "by_signal": True}, True),
         (b"", 10, {"code": 9, "by_signal": True}, False),
+        (b"", 1, {"code": 143, "left_others": True, "cut_writes": [b"log"]}, True),
+        (b"", 1, {"code": 143, "left_others": True, "cut_writes": [b"dump"]}, False),
         (b"dump", 1, {"code": 1}, True),
         (b"dump", 1, {"code": 15, "by_signal": True}, False),
         (b"dump", 1, {"code": 143}, False),

@@ -190,6 +190,13 @@ def test_processes_that_outlive_the_first_are_told_of(keeper, command):
     assert keeper.run(1, command).left_others
 
 
+def test_the_files_that_a_wrapper_left_its_program_writing_are_named(keeper):
+    keeper.launch(1, "touch read; (exec 3> dump 4< read; echo open; sleep 600) & wait")
+    until(lambda: keeper.output(1), "the dump to be open")
+    keeper.wire.send(Terminate(1, 15, 600))
+    assert {b"dump", b"read"} & set(keeper.wait(Gone, 1).cut_writes) == {b"dump"}
+
+
 def test_a_shortage_is_the_machines_fault(keeper):
     assert not keeper.run(1, path=b"/no/program").machine_at_fault
     real = keeper.real()

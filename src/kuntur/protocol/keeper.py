@@ -92,7 +92,8 @@ class Gone(Message, frozen=True):
     """No process of the run is left. Its first one ended `at`, after a signal from us if `interrupted`.
 
     `left_others` says that other processes outlived the first and were killed. With `machine_at_fault`,
-    the `failure` to start would have met any program.
+    the `failure` to start would have met any program. `cut_writes` has the base names of the files that
+    those others had open for writing, if the run was interrupted.
     """
 
     run: int
@@ -104,6 +105,7 @@ class Gone(Message, frozen=True):
     left_others: bool = False
     over_memory: bool = False
     machine_at_fault: bool = False
+    cut_writes: list[bytes] = []
 
 
 KeeperOrder = Launch | Extend | Terminate | Pause | Resume

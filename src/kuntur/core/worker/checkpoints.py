@@ -9,7 +9,7 @@ import math
 from enum import Enum
 
 from kuntur.core.program import CheckpointTerms
-from kuntur.core.worker.dumps import QUIET_SECONDS, Dumps, Kind, Obstacle, is_quiet
+from kuntur.core.worker.dumps import QUIET_SECONDS, Dumps, Kind, Obstacle, cut_short, is_quiet
 from kuntur.core.worker.effects import Abandon, CopyFiles, Emit, LookAtFiles
 from kuntur.core.worker.uploads import Uploads
 from kuntur.protocol.joblog import Exit
@@ -73,6 +73,7 @@ class Checkpoints:
         self._is_calling = self._is_paused = self._is_dropped = False
         self._was_safe_at_signal = self._distrusts_exit = False
         self._request = self._answered = self._answering = 0
+        self._cut_writes: list[bytes] = []
         self._copied: Sight | None = None
         self._obstacle: Obstacle | None = None
         self._shrunk: dict[bytes, int] = {}
@@ -142,6 +143,7 @@ class Checkpoints:
         if is_wanted:
             # A wrapper that dies of the signal leaves its program a moment in which to begin a new dump.
             self._distrusts_exit = exit.by_signal and report.left_others and self.terms.exit is None
+            self._cut_writes = report.cut_writes
             self.goal, self._signal_by = Goal.EXIT, now + SIGNAL_DELAY_SECONDS_MAX
 
     def asks_for_checkpoint(self, exit: Exit | None) -> bool:
@@ -240,6 +242,7 @@ class Checkpoints:
         self._shrunk = self._dumps.shrunk(sight, rested)
         is_settled = self.goal is Goal.EXIT and not self._distrusts_exit
         danger = None if is_settled else self._dumps.danger(sight, rested)
+        danger = cut_short(sight, self._cut_writes) or danger
         if self.goal is not Goal.SIGNAL:
             self._judge(sight, danger or self._dumps.lack(sight), now)
         elif self._step is Step.CHECKING:

@@ -113,6 +113,18 @@ class Dumps:
         }
 
 
+def cut_short(sight: Sight, cut_writes: list[bytes]) -> Obstacle | None:
+    """`cut_writes` are the base names of the files whose writers were killed when the job exited."""
+    cut = set(cut_writes)
+    if not cut or not (torn := [name for name, _ in _dumps(sight) if name.rpartition(b"/")[2] in cut]):
+        return None
+    return Obstacle(
+        Kind.WRITING,
+        f"{_shown(min(torn))} was still being written when the job's first process exited. Have a wrapper "
+        "script exec its program, or wait for it again after passing the signal on.",
+    )
+
+
 def is_quiet(sight: Sight, rested: float) -> bool:
     stamps = (*sight.folders.values(), *(stamp for _, stamp in _dumps(sight)))
     return not any(_is_fresh(stamp, sight, rested) for stamp in stamps)

@@ -2,6 +2,8 @@
 
 import os
 import signal
+import stat
+from contextlib import suppress
 
 from kuntur.system import waits
 from kuntur.worker.keeper import processes
@@ -12,6 +14,7 @@ from kuntur.worker.keeper.processes import Process
 ORDERLY_SECONDS = 0.5
 HASTY_SECONDS = 2.0
 RECHECK_SECONDS = 1.0
+WRITES_MAX = 10_000
 
 
 class Standstill:
@@ -65,6 +68,23 @@ class Standstill:
         for member in reversed(members + others):
             if member.identity not in self._stopped_by_job:
                 processes.kill(member.pid, signal.SIGCONT)
+
+
+def stop_and_list_writes(doomed: list[Process]) -> list[bytes]:
+    """The base names of the files that they have open for writing. It touches none, so it cannot hang."""
+    for member in doomed:
+        processes.kill(member.pid, signal.SIGSTOP)
+    names: set[bytes] = set()
+    for member in doomed:
+        with suppress(OSError), os.scandir(b"/proc/%d/fd" % processes.living_thread(member)) as links:
+            for link in links:
+                with suppress(OSError):
+                    # Such a link's own mode says how the file was opened.
+                    if link.stat(follow_symlinks=False).st_mode & stat.S_IWUSR:
+                        folder, name = os.path.split(os.readlink(link.path))
+                        if folder and len(names) < WRITES_MAX:
+                            names.add(name)
+    return sorted(names)
 
 
 def _stands_still(process: Process) -> bool:

@@ -32,6 +32,7 @@ class Tree:
         self.grace_ends = self.condemned = math.inf
         self.request: Terminate | None = None
         self.announced = self.interrupted = self.killed = self.left_others = False
+        self.cut_writes: list[bytes] = []
         self.exit: Exit | None = None
         self.ended: float | None = None
         self._user_seconds = self._system_seconds = self._sampled = 0.0
@@ -89,4 +90,5 @@ class Tree:
             left_others=self.left_others,
             over_memory=self.memory.is_over,
             machine_at_fault=machine_at_fault,
+            cut_writes=self.cut_writes,
         )

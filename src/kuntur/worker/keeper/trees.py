@@ -17,7 +17,7 @@ from kuntur.worker.keeper.careful_spawn import read_complaint
 from kuntur.worker.keeper.cgroups import Cgroups
 from kuntur.worker.keeper.launcher import Launcher, Start
 from kuntur.worker.keeper.memory import Memory
-from kuntur.worker.keeper.pausing import Standstill
+from kuntur.worker.keeper.pausing import Standstill, stop_and_list_writes
 from kuntur.worker.keeper.processes import Family, Process, boot_time
 from kuntur.worker.keeper.tree import Tree
 
@@ -240,8 +240,12 @@ class Trees:
                     self._exit(first, status)
 
     def _note_survivors(self, tree: Tree) -> None:
-        orphans = (processes.look_up(pid) for pid, owner in self._orphans().items() if owner in (tree, None))
+        owners = self._orphans()
+        orphans = (processes.look_up(pid) for pid, owner in owners.items() if owner in (tree, None))
         tree.left_others = any(orphan and not orphan.is_dead for orphan in orphans)
+        if tree.left_others and tree.interrupted and not tree.killed:
+            own = [pid for pid, owner in owners.items() if owner is tree]
+            tree.cut_writes = stop_and_list_writes(processes.descend(own))
 
     def _exit(self, tree: Tree, status: int) -> None:
         code = os.waitstatus_to_exitcode(status)
