@@ -63,3 +63,11 @@ def test_a_ticket_for_files_serves_nothing_else(stage):
     stage.hear(Redeem(1, ticket, True, Cargo.FILES))
 
     assert stage.sent(Grant) == [Grant(1)]
+
+
+@pytest.mark.parametrize("name", ["ChirpFolder", "ChirpRoot"])
+def test_a_job_cannot_set_what_a_macro_puts_in_a_path(stage, name):
+    ticket = ticket_of(stage, Out='"$$([ChirpFolder])/out"', ChirpFolder="ChirpRoot", ChirpRoot='"/data"')
+
+    with pytest.raises(KunturError, match=name):
+        ask(stage, ticket, "set", name, '"/home/ana"')

@@ -6,6 +6,7 @@ A worker knows its jobs' tickets, so nothing here may widen what a run can touch
 from kuntur.classad.engine import to_old
 from kuntur.core import editing, files, nodes, runs, spool, spool_access, traffic, values
 from kuntur.core.job import Job
+from kuntur.core.matching.claims import read_by_macros
 from kuntur.core.state import State
 from kuntur.errors import KunturError
 from kuntur.protocol import joblog
@@ -56,7 +57,10 @@ def answer(state: State, job: Job, request: Chirp, random: bytes) -> str:
 
 def _set(state: State, job: Job, request: Chirp) -> None:
     key, listed = request.name.lower(), [key for key in job.cluster.keys if key.startswith("transfer")]
-    if key.startswith("transfer") or key in job.closure([*_GUARDED, *listed]):
+    unfilled = Job(job.cluster, job.span)  # With a run, its `$$()` have been filled in.
+    guarded = unfilled.closure([*_GUARDED, *listed])
+    guarded |= unfilled.closure(name for text in guarded.values() for name in read_by_macros(unfilled, text))
+    if key.startswith("transfer") or key in guarded:
         raise KunturError(
             f"{request.name} decides what the job may touch, so only its owner can set it, by qedit."
         )

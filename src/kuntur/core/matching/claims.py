@@ -1,6 +1,7 @@
 """What a run takes with it from the match: its charges, its resources' ids, and `$$()` filled in."""
 
 import re
+from contextlib import suppress
 from typing import NamedTuple
 
 from kuntur.classad.engine import (
@@ -172,6 +173,18 @@ class _Expansion:
     @property
     def _where(self) -> str:
         return self._slot.machine.host.name
+
+
+def read_by_macros(job: Job, text: str) -> set[str]:
+    """The attributes of the job on which the `$$()` in this text of its ad may depend."""
+    keys: set[str] = set()
+    literals = (_value(literal) for literal in _STRING.findall(text) if "$$(" in literal)
+    for literal in literals:
+        for macro in _MACRO.finditer(literal if isinstance(literal, str) else ""):
+            if macro["expression"]:
+                with suppress(ExpressionError):
+                    keys.update(job.referred_to(parse(macro["expression"]).text))
+    return keys
 
 
 def _value(literal: str) -> Val:
