@@ -6,7 +6,7 @@ from kuntur.core import chirp, runs
 from kuntur.errors import KunturError
 from kuntur.protocol import link
 from kuntur.protocol.chirp import Chirp
-from kuntur.protocol.courier import Cargo, Grant, Redeem
+from kuntur.protocol.courier import Cargo, CutOff, Grant, Redeem
 
 
 def ticket_of(stage, **attributes):
@@ -71,3 +71,12 @@ def test_a_job_cannot_set_what_a_macro_puts_in_a_path(stage, name):
 
     with pytest.raises(KunturError, match=name):
         ask(stage, ticket, "set", name, '"/home/ana"')
+
+
+def test_access_to_files_ends_with_the_run(stage):
+    ticket = ticket_of(stage, WantIOProxy="true")
+    unused = ask(stage, ticket, "files")
+    stage.fail(stage.runs[0], link.Cause.KEEPER_LOST)
+    stage.hear(Redeem(1, unused, True, Cargo.CHIRP))
+
+    assert stage.sent(CutOff | Grant) == [CutOff(ticket), Grant(1)]

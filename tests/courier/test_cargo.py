@@ -37,6 +37,7 @@ from kuntur.protocol.transfer import (
 )
 from kuntur.system.wire import Broken
 from kuntur.transfer.connect import Opened, open_transfer
+from kuntur.transfer.receiving import ITEMS
 from kuntur.worker.cache import Cache
 from kuntur.worker.porter import fetching, uploads
 from kuntur.worker.preparation import why_not_restored
@@ -317,3 +318,11 @@ def test_a_file_url_that_is_fetched_again_keeps_nothing_of_a_longer_file(courier
     url = Input(b"file://" + here(write("source", "new")), b"data")
     assert isinstance(fetch(courier, courier.grant(home_plan()), again=True, urls=[url]), Fetched)
     assert Path("sandbox/data").read_text() == "new"
+
+
+def test_a_connection_for_chirp_is_cut_off_with_the_jobs_ticket(courier):
+    ticket = courier.grant(home_plan(), lent_by="the job's")
+    with open_transfer(courier.endpoint, ticket, output=True, cargo=Cargo.CHIRP) as pipe:
+        courier.order(CutOff("the job's"))
+        with pytest.raises(Broken, match=r"closed|broke"):
+            pipe.receive(ITEMS)

@@ -3,6 +3,8 @@
 A worker knows its jobs' tickets, so nothing here may widen what a run can touch beyond what its owner chose.
 """
 
+from msgspec.structs import replace
+
 from kuntur.classad.engine import to_old
 from kuntur.core import editing, files, nodes, runs, spool, spool_access, traffic, values
 from kuntur.core.job import Job
@@ -51,7 +53,9 @@ def answer(state: State, job: Job, request: Chirp, random: bytes) -> str:
     elif request.verb == "log":
         _remark(state, job, job.run, request.text)
     else:
-        return spool_access.one_time_ticket(state, _file_access(state, job), True, random, Cargo.CHIRP)
+        state.chirping_runs.add(job.run.id)
+        grant = replace(_file_access(state, job), lent_by=runs.ticket_for(state, job.run.id, runs.CHIRP))
+        return spool_access.one_time_ticket(state, grant, True, random, Cargo.CHIRP)
     return ""
 
 

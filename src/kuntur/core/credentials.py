@@ -123,6 +123,7 @@ def _shut_out(state: State, identity: str) -> None:
                 run.revoked = True
                 state.save(run)
                 state.effects.append(CutOff(runs.ticket_for(state, run.id)))
+                runs.end_chirping(state, run)
     for number in [number for number, link in state.links.items() if link.identity == identity]:
         leases.hang_up(state, number)
 

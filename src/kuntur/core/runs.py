@@ -19,7 +19,7 @@ from kuntur.core.machine import Machine
 from kuntur.core.matching import Match
 from kuntur.core.state import State, Timer
 from kuntur.protocol import joblog
-from kuntur.protocol.courier import Discard
+from kuntur.protocol.courier import CutOff, Discard
 from kuntur.protocol.jobs import DEFAULT_REQUESTS, Status
 from kuntur.protocol.link import (
     TEXT_LENGTH_MAX,
@@ -137,6 +137,16 @@ def holder_of(state: State, ticket: str, purpose: str = "") -> Run | None:
     return run if run and is_good and not run.revoked else None
 
 
+def end_chirping(state: State, run: Run) -> None:
+    """A connection for the job's files would otherwise last for as long as its worker kept it open."""
+    if run.id in state.chirping_runs:
+        state.chirping_runs.remove(run.id)
+        ticket, unused = ticket_for(state, run.id, CHIRP), state.spool_tickets
+        for lent in [lent for lent, (grant, _, _) in unused.items() if grant.lent_by == ticket]:
+            del unused[lent]
+        state.effects.append(CutOff(ticket))
+
+
 def order_start(state: State, job: Job, run: Run) -> None:
     if state.now.wall < run.not_before:
         return
@@ -225,6 +235,7 @@ def settle(state: State, job: Job | None, run: Run, ended: float) -> None:
     """Frees the resources of a run whose processes are gone, and charges them to its job."""
     executions.note_suspension(state, job, run, False)
     _free(state, run)
+    end_chirping(state, run)
     run.phase, run.ended = Phase.DELIVERING, ended
     if job:
         span, seconds = job.span, round(ended - run.began, 3)

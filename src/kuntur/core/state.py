@@ -126,6 +126,7 @@ class State:
         self.restless_gangs: dict[int, None] = {}
         self.has_new_jobs = False
         self.has_abandoned_transfers = False
+        self.chirping_runs: set[int] = set()
         self.runs: dict[int, Run] = {}
         self.machines: dict[str, Machine] = {}
         self.links: dict[int, Link] = {}

@@ -88,7 +88,7 @@ class Courier:
         self._report(mail.send(order))
 
     def _cut_off(self, ticket: str) -> None:
-        cut = self._traffic.cut_off(lambda transfer: transfer.ask.ticket == ticket)
+        cut = self._traffic.cut_off(lambda transfer: ticket in (transfer.ask.ticket, transfer.grant.lent_by))
         # No other try will follow. What has been staged is the scheduler's to publish or discard.
         self._abandon_runs(
             {

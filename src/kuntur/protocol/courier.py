@@ -122,7 +122,8 @@ class Grant(Message, frozen=True):
     """Without a plan, the ticket is no good for this.
 
     With `spool`, files go below that folder of the pool's and get their names at once. `basis` is a folder
-    with earlier versions of them. `size` is what a checkpoint had when it was saved.
+    with earlier versions of them. `size` is what a checkpoint had when it was saved. It is
+    cut off together with the ticket that it was `lent_by`.
     """
 
     call: int
@@ -132,6 +133,7 @@ class Grant(Message, frozen=True):
     spool: bytes = b""
     basis: bytes = b""
     size: int | None = None
+    lent_by: str = ""
 
 
 class CutOff(Message, frozen=True):
