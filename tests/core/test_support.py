@@ -114,6 +114,8 @@ def test_a_command_that_is_not_acted_on_is_named_once(tmp_path, line):
         ("universe = scheduler\nrequest_gpus = 1", "request_gpus has no effect in the scheduler"),
         ("output = https://example.org/out", "output names a URL"),
         ('transfer_output_remaps = "a = s3://bucket/a"', "transfer_output_remaps names a URL"),
+        ("transfer_checkpoint_files = dump, ../state", "../state, which is not in the sandbox"),
+        ("transfer_output_files = a/result, b/result", "both come back as result"),
         ("use_scitokens = true", "use_scitokens has no effect"),
     ],
 )

@@ -1,7 +1,11 @@
 """Warnings about commands that work, but not for this job."""
 
+import posixpath
+
+from kuntur.language.filelists import split_file_list
 from kuntur.language.submit.draft import Draft
 from kuntur.language.submit.program import Universe
+from kuntur.language.submit.series import with_macros_for_marks
 
 _BESIDE_THE_SCHEDULER = (
     *("transfer_input_files", "transfer_output_files", "transfer_output_remaps"),
@@ -26,3 +30,32 @@ def warn(draft: Draft, universe: Universe) -> None:
         if "://" in "".join(draft.get(attribute)):
             cause = f"{command} names a URL, and outputs cannot be sent to one"
             draft.warn(command, cause=cause, remedy="Give a path, or have the job upload them", topic="URL")
+    if draft.has("transfer_checkpoint_files"):
+        _warn_of_unsaved(draft)
+    if draft.has("transfer_output_files") and not draft.has("preserve_relative_paths"):
+        _warn_of_namesakes(draft)
+
+
+def _warn_of_unsaved(draft: Draft) -> None:
+    for name in _listed(draft, "transfer_checkpoint_files"):
+        if posixpath.normpath(name).partition("/")[0] in ("", ".."):
+            cause = (
+                f"transfer_checkpoint_files lists {name}, which is not in the sandbox and will not be saved"
+            )
+            remedy = "Give a path below the job's working directory"
+            draft.warn("transfer_checkpoint_files", cause=cause, remedy=remedy, topic="outside")
+
+
+def _warn_of_namesakes(draft: Draft) -> None:
+    first: dict[str, str] = {}
+    for path in _listed(draft, "transfer_output_files"):
+        name, path = posixpath.basename(path), posixpath.normpath(path)
+        if name and first.setdefault(name, path) != path:
+            cause = f"{first[name]} and {path} both come back as {name}, so one may replace the other"
+            remedy = "Set preserve_relative_paths = true"
+            draft.warn("transfer_output_files", cause=cause, remedy=remedy, topic="names")
+
+
+def _listed(draft: Draft, command: str) -> list[str]:
+    """For the first job, which stands for the others."""
+    return split_file_list(with_macros_for_marks(draft.text(command, marks=True)[0]))
