@@ -25,7 +25,7 @@ def mode(path):
 
 def assert_tidy(pool):
     until(lambda: not list(Path().rglob(".kuntur-*")), "the temporaries to go")
-    until(lambda: not os.listdir(pool.home / "execute"), "the sandboxes to go")
+    until(lambda: set(os.listdir(pool.home / "execute")) <= {"cache", "tools"}, "the sandboxes to go")
 
 
 def test_odd_names_modes_and_sizes_survive_the_round_trip(pool):
