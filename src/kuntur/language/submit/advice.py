@@ -13,7 +13,7 @@ UNUSED_LINES_SHOWN_MAX = 20
 # A DAG defines these for each node, whether or not its submit file wants them.
 _SET_BY_DAGS = ("job", "retry", "dag_status", "failed_count")
 # Older parallel submit files name one. Every pool is one.
-_DEDICATED_SCHEDULER = "DedicatedScheduler"
+_DEDICATED_SCHEDULER = "DedicatedScheduler@"
 _DAG_KEYWORDS = ("job", "parent", "subdag", "splice", "script", "vars", "final", "submit-description")
 _FILE_COMMANDS = ("executable", "input", "output", "error", "log", "initialdir")
 _FOREIGN_COMMAND = re.compile(
