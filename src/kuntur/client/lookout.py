@@ -19,7 +19,7 @@ from kuntur.language.host import FileFacts, Host, Unanswered
 from kuntur.language.mistakes import BadValue
 from kuntur.system import mounts, waits
 
-# With the half second that the scheduler waits for a log, this keeps a submission under a second.
+# This keeps a submission well under a second.
 SERVER_PATIENCE_SECONDS = 0.28
 # A busy disk often takes longer than that, and seldom hangs.
 DISK_PATIENCE_SECONDS = 5.0

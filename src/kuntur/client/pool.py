@@ -65,13 +65,13 @@ class Submission:
         self._reserved += 1
         return cluster
 
-    def commit(self, clusters: list[ClusterSpec]) -> list[str]:
+    def commit(self, clusters: list[ClusterSpec], *, saw_hang: bool = False) -> list[str]:
         """Queues the clusters, durably, and returns the scheduler's warnings."""
         if self._spool:
             from kuntur.client.spool import send_inputs  # Only these submissions need the transfer code.
 
             clusters = [send_inputs(self._connection, self._key, cluster) for cluster in clusters]
-        request = api.Submit(self._key, clusters)
+        request = api.Submit(self._key, clusters, saw_hang)
         return self._connection.call("/v1/submissions", request, api.Submitted).warnings
 
 

@@ -38,18 +38,18 @@ def submit_files(
     `open_submission` is called when a cluster number is first needed, so most mistakes show without a pool.
     """
     submission = cache(open_submission)
-    with _reading(paths, options, lambda: submission().next_cluster(), warn) as builder:
+    with _reading(paths, options, lambda: submission().next_cluster(), warn) as (builder, lookout):
         clusters = builder.finish()
         builder.checks.create_logs()
     if clusters:
-        for warning in submission().commit(clusters):
+        for warning in submission().commit(clusters, saw_hang=bool(lookout.silent)):
             warn(warning)
     return clusters
 
 
 def dry_run(paths: Sequence[str], *, options: Options, warn: Warn) -> list[ClusterSpec]:
     """The clusters that `submit_files` would queue, numbered from 1. Needs no pool and creates no log."""
-    with _reading(paths, options, count(1).__next__, warn) as builder:
+    with _reading(paths, options, count(1).__next__, warn) as (builder, _):
         for directory, where in builder.checks.missing_log_directories():
             cause = f"there is no directory {directory} for the log"
             builder.warnings.add(where, cause=cause, remedy="Create it before you submit", topic="log")
@@ -59,7 +59,7 @@ def dry_run(paths: Sequence[str], *, options: Options, warn: Warn) -> list[Clust
 @contextmanager
 def _reading(
     paths: Sequence[str], options: Options, next_cluster: Callable[[], int], warn: Warn
-) -> Iterator[ClusterBuilder]:
+) -> Iterator[tuple[ClusterBuilder, Lookout]]:
     """Passes on the warnings even after a refusal, which one of them may explain."""
     host = Host()
     builder = ClusterBuilder(host, options, next_cluster)
@@ -70,7 +70,7 @@ def _reading(
             with located(Location(name)):
                 data = host.read_stdin() if path == STDIN else host.read(path)
             builder.read(decode(data, name), name)
-        yield builder
+        yield builder, lookout
     finally:
         lookout.close()
         for mount, path in lookout.silent.items():

@@ -48,10 +48,14 @@ class Reserved(Struct, frozen=True):
 
 
 class Submit(Request, frozen=True):
-    """Queues all of the clusters or none. Sent again with the same key, it queues nothing more."""
+    """Queues all of the clusters or none. Sent again with the same key, it queues nothing more.
+
+    A client that `saw_hang` on the jobs' file systems is not kept waiting for their logs.
+    """
 
     key: Key
     clusters: list[ClusterSpec]
+    saw_hang: bool = False
 
 
 class Submitted(Struct, frozen=True):

@@ -86,7 +86,8 @@ class JobRoutes:
             others = f", and {stuck - 1:,} more will" if stuck > 1 else ""
             warnings.append(f"{reason}. It will stay idle until that changes{others}.")
         await self._engine.committed()
-        if sum(spec.count for spec in submission.clusters) <= api.LOGGED_BEFORE_REPLY_MAX:
+        count = sum(spec.count for spec in submission.clusters)
+        if count <= api.LOGGED_BEFORE_REPLY_MAX and not submission.saw_hang:
             await self._engine.logs_written(caller.user)
         return http.reply(api.Submitted(warnings))
 
