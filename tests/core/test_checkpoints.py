@@ -11,6 +11,7 @@ from kuntur.protocol.courier import Cargo, Grant, PruneCheckpoints, Redeem, Save
 from kuntur.protocol.link import Cause, Hold, HoldCode
 from tests.core.bench import ids
 from tests.core.stage import LOGGED
+from tests.core.test_gangs import deliver
 
 FOLDER = b"/spool/1/checkpoints/0"
 
@@ -83,6 +84,22 @@ def test_a_resumed_run_that_fails_at_once_falls_back(stage, run, generations, se
 
     assert bool(stage.sent(link.Deliver)) != falls_back
     assert not falls_back or redeem(stage, stage.runs[0], False).plan.directory == FOLDER + b"/1-1"
+
+
+@pytest.mark.parametrize(("saved_seconds", "statuses"), [(900, [5, 4]), (300, [4])])
+def test_a_quick_failure_does_not_throw_away_much_saved_work_unasked(stage, run, saved_seconds, statuses):
+    stage.wait(saved_seconds, step=100)
+    resume(stage, run, 1)
+    seen = []
+    while stage.runs:
+        failing = stage.runs[0]
+        assert failing.resumed
+        stage.exit(failing, 127)
+        deliver(stage, failing)
+        seen += stage.values("1", "JobStatus") or [stage.history()[0].status]
+        stage.act("release", ids("1"))
+
+    assert seen == statuses
 
 
 def test_lost_checkpoints_are_passed_over_and_starting_over_needs_a_release(stage, run):

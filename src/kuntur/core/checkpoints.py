@@ -1,17 +1,21 @@
 """Which of a job's checkpoints count. One does from the commit that records it, and two are kept."""
 
-from kuntur.core import spool, values
+from kuntur.core import spool, values, wording
 from kuntur.core.job import Job
+from kuntur.core.queue import succeeded
 from kuntur.core.state import State
 from kuntur.protocol import joblog
 from kuntur.protocol.courier import FilePlan, Grant, Input, PruneCheckpoints, Redeem, Saved
 from kuntur.protocol.jobs import Status
-from kuntur.protocol.link import DAMAGE, Hold, Kept, TakeCheckpoint
+from kuntur.protocol.link import DAMAGE, Hold, HoldCode, Kept, TakeCheckpoint
 from kuntur.protocol.records import Checkpoint, Phase, Run, Span
+from kuntur.units import period
 
 GENERATIONS = 2
 # A resumed run that fails sooner than this may have been given a checkpoint that its program cannot read.
 SUSPECT_SECONDS = 60.0
+# A failure that would throw away this much saved work holds the job first.
+PRECIOUS_SECONDS = 600.0
 ANY_NUMBER = 1 << 62
 
 
@@ -122,9 +126,26 @@ def note_warning(state: State, job: Job, run: Run, warning: str) -> None:
 
 def is_suspect(job: Job, run: Run) -> bool:
     """Whether a run that has failed should be tried again from the generation before."""
-    if not run.resumed or run.saved or len(of(job.span, run.node)) < GENERATIONS:
-        return False
-    return (run.ended or 0) - (run.executed or run.began) < SUSPECT_SECONDS
+    return _ended_on_resuming(run) and len(of(job.span, run.node)) >= GENERATIONS
+
+
+def _ended_on_resuming(run: Run) -> bool:
+    return run.resumed and not run.saved and (run.ended or 0) - (run.executed or run.began) < SUSPECT_SECONDS
+
+
+def reprieve(job: Job, run: Run) -> Hold | None:
+    """A job that leaves the queue takes its checkpoint along, and the machine may be what has failed."""
+    span = job.span
+    if not run.exit or succeeded(job, run.exit) or not _ended_on_resuming(run):
+        return None
+    was_reprieved = span.setbacks and span.setbacks[0].cause.code == HoldCode.CHECKPOINT
+    if was_reprieved or span.committed_seconds < PRECIOUS_SECONDS:
+        return None
+    return Hold(
+        f"The job {wording.outcome(run.exit)} on {run.host.name} soon after it resumed. Its checkpoint has "
+        f"{period(span.committed_seconds)} of work, and is kept for one more try",
+        HoldCode.CHECKPOINT,
+    )
 
 
 def is_damaged(problem: Hold) -> bool:

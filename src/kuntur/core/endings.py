@@ -137,6 +137,8 @@ def complete(state: State, job: Job, run: Run) -> None:
     span.completions += 1
     has_policy = rules.system or not policy.EXIT_KEYS.isdisjoint(job.cluster.keys)
     verdict = policy.at_exit(job, rules, wall) if has_policy else None
+    if verdict is None and (reprieve := checkpoints.reprieve(job, run)):
+        verdict = policy.Verdict(Deed.HOLD, reprieve)
     if verdict is None:
         span.committed_seconds += span.last_wall_seconds or 0.0
         state.queue.set_status(span, Status.COMPLETED, wall)

@@ -66,6 +66,7 @@ _HOLD_NAMES = {
     HoldCode.MISSED_DEFERRAL: "MissedDeferredExecutionTime",
     HoldCode.SYSTEM_POLICY: "SystemPolicy",
     HoldCode.OVER_LIMIT: "JobOutOfResources",
+    HoldCode.CHECKPOINT: "FailedToCheckpoint",
     HoldCode.JOB_DURATION: "JobDurationExceeded",
     HoldCode.EXECUTE_DURATION: "JobExecuteExceeded",
 }

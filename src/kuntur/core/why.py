@@ -37,6 +37,7 @@ _HOLD_REMEDIES = {
     HoldCode.EXECUTE_DURATION: _LONGER.format("AllowedExecuteDuration"),
     HoldCode.MISSED_DEFERRAL: f"let it start late: kuntur qedit JOBS DeferralWindow 'time()'; {RELEASE}",
 }
+_HOLDS_AFTER_EXIT = (HoldCode.OUTPUT_TRANSFER, HoldCode.JOB_POLICY, HoldCode.CHECKPOINT)
 _OWN_RULE = re.compile(r"The job attribute (PeriodicHold|OnExitHold) ")
 _THE_JOB = re.compile(r"^The job (?!attribute )")
 
@@ -241,7 +242,7 @@ def _held(state: State, job: Job, hold: Hold) -> Answer:
     elif rule := _OWN_RULE.match(hold.reason):
         remedy = f"mend the cause, or drop the rule: kuntur qedit JOBS {rule[1]} false; {RELEASE}"
     reason = _THE_JOB.sub("", hold.reason)
-    has_exited = hold.code in (HoldCode.OUTPUT_TRANSFER, HoldCode.JOB_POLICY) and job.span.exit is not None
+    has_exited = hold.code in _HOLDS_AFTER_EXIT and job.span.exit is not None
     return Answer(
         f"{hold.code} {hold.subcode} {_PARTICULARS.sub('', reason)}",
         f"is held: {'it ' * (reason != hold.reason)}{reason}",
