@@ -18,7 +18,7 @@ def was_cut_off(world, run):
 
 
 def may_be_lost(world, run):
-    never_arrived = run.sandbox is None and run.host.troubles
+    never_arrived = run.sandbox is None and (run.host.troubles or run.host.typed_until > 0)
     return run.id in world.excuses or was_cut_off(world, run) or never_arrived
 
 
