@@ -7,6 +7,7 @@ from kuntur.core import scheduler
 from kuntur.core.clock import Now
 from kuntur.core.state import Send
 from kuntur.protocol import link
+from kuntur.protocol.courier import Manifest, Published, Staged
 from kuntur.protocol.joblog import Exit
 from tests.core.bench import Bench, ids
 
@@ -57,6 +58,10 @@ class Stage(Bench):
             link.Ended(run.id, link.Cause.EXITED, 0, execution, Exit(code)),
         )
         self.settle()
+
+    def deliver(self, run, missing=None, failure=None):
+        self.hear(Staged(run.id, run.owner, Manifest([], 0, 0, missing)))
+        self.hear(Published(run.id, failure))
 
     def values(self, job, *names):
         """For each job that `q` would list, the one attribute or a tuple of them."""

@@ -11,7 +11,6 @@ from kuntur.protocol.courier import Cargo, Grant, PruneCheckpoints, Redeem, Save
 from kuntur.protocol.link import Cause, Hold, HoldCode
 from tests.core.bench import ids
 from tests.core.stage import LOGGED
-from tests.core.test_gangs import deliver
 
 FOLDER = b"/spool/1/checkpoints/0"
 
@@ -95,7 +94,7 @@ def test_a_quick_failure_does_not_throw_away_much_saved_work_unasked(stage, run,
         failing = stage.runs[0]
         assert failing.resumed
         stage.exit(failing, 127)
-        deliver(stage, failing)
+        stage.deliver(failing)
         seen += stage.values("1", "JobStatus") or [stage.history()[0].status]
         stage.act("release", ids("1"))
 

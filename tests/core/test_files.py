@@ -68,3 +68,11 @@ def test_without_a_list_only_top_level_files_have_a_destination():
 def test_only_directories_that_may_get_a_file_are_checked():
     assert output_places(plan(Out="/logs/o")) == [b"/logs/o", b"/iwd/"]
     assert output_places(plan(TransferOutput="a,b", TransferOutputRemaps="a=/x/a;b=/dev/null")) == [b"/x/"]
+
+
+@pytest.mark.parametrize(("listed", "transfers"), [("data", False), ("data, https://example.org/a", True)])
+def test_a_url_is_fetched_even_on_a_shared_file_system(stage, listed, transfers):
+    stage.join(FileSystemDomain='""')
+    stage.submit(ShouldTransferFiles='"IF_NEEDED"', TransferInput=f'"{listed}"')
+
+    assert [run.transfers for run in stage.runs] == [transfers]

@@ -9,7 +9,7 @@ from kuntur.protocol.courier import Manifest, Published, Staged
 from kuntur.protocol.joblog import Exit, NodeTerminated
 from kuntur.protocol.link import Cause, Fate, Stall
 from tests.core.bench import ids
-from tests.core.test_gangs import TRANSFERS, deliver, gang, outcomes, set_going
+from tests.core.test_gangs import TRANSFERS, gang, outcomes, set_going
 from tests.core.worker_rig import RUN, Rig
 
 BY_SIGTERM = Exit(15, by_signal=True)
@@ -39,7 +39,7 @@ def report_doom(stage, run):
 def test_setting_the_clock_does_not_change_the_grace(stage, pair, jump):
     stage.exit(pair[0])
     stage.now = Now(stage.now.wall + jump, stage.now.steady)
-    deliver(stage, pair[0])
+    stage.deliver(pair[0])
     stage.wait(4)
     assert stage.sent(link.Stop) == []
     stage.wait(1)
@@ -62,14 +62,14 @@ def test_a_node_that_is_drained_after_node_0_has_succeeded_delivers(stage, pair)
     report_stop(stage, pair[1], BY_SIGTERM)
     assert link.Deliver(pair[1].id, 1) in stage.sent(link.Deliver)
     for run in pair:
-        deliver(stage, run)
+        stage.deliver(run)
 
     assert outcomes(stage)[1] == (1, "was stopped: The machine is being drained", False)
 
 
 def test_a_straggler_whose_result_is_gone_does_not_rerun_a_failed_job(stage, pair):
     stage.exit(pair[0], 3)
-    deliver(stage, pair[0])
+    stage.deliver(pair[0])
     stage.wait(6)
     report_stop(stage, pair[1], None)
 
@@ -136,7 +136,7 @@ def test_a_suspension_ends_in_the_log_when_the_gang_is_stopped(stage, pair, acti
 def test_a_held_gang_whose_waiting_results_are_lost_stays_held_and_then_starts_again(stage, pair):
     for run in pair:
         stage.exit(run)
-    deliver(stage, pair[0])
+    stage.deliver(pair[0])
     stage.act("hold", ids("1"))
     stage.tell(stage.state.machines[pair[1].host.life], link.Renew(0.0, []))
     assert (stage.values("1", "JobStatus"), stage.runs) == ([5], [])

@@ -5,7 +5,7 @@ import pytest
 from kuntur.core import analysis
 from kuntur.core.sharing import SharingRules
 from kuntur.protocol import joblog, link
-from kuntur.protocol.courier import Manifest, Published, Saved, Staged
+from kuntur.protocol.courier import Saved
 from kuntur.protocol.joblog import Exit
 from kuntur.protocol.jobs import NODE_MARK, JobBlock
 from kuntur.protocol.link import Cause, Fate, Hold
@@ -32,11 +32,6 @@ def set_going(stage, cluster=1):
     for run in nodes:
         stage.execute(run)
     return nodes
-
-
-def deliver(stage, run, missing=None, failure=None):
-    stage.hear(Staged(run.id, run.owner, Manifest([], 0, 0, missing)))
-    stage.hear(Published(run.id, failure))
 
 
 def stopped(stage, run):
@@ -112,9 +107,9 @@ def test_the_job_ends_with_node_0_and_tells_the_truth_of_the_others(stage):
     assert stage.state.machines["node"].taken.cpus == 0
     assert {order.run for order in stage.sent(link.Deliver)} >= {slow.id, late.id}
     for run in (first, failing, late):
-        deliver(stage, run)
+        stage.deliver(run)
     assert stage.values("1", "JobStatus", "FailedNodes") == [(2, "1")]
-    deliver(stage, slow, missing=Hold("without writing result", 12))
+    stage.deliver(slow, missing=Hold("without writing result", 12))
 
     assert outcomes(stage) == [
         (0, "exited with code 0", False),
@@ -179,13 +174,13 @@ def test_results_that_cannot_be_delivered_wait_for_a_release_and_nothing_reruns(
     gang(stage, 2, ParallelShutdownPolicy='"WAIT_FOR_ALL"', **TRANSFERS)
     first, second = set_going(stage)
     stage.exit(second)
-    deliver(stage, second, failure=Hold("disk full", 12, 28))
+    stage.deliver(second, failure=Hold("disk full", 12, 28))
     assert stage.values("1", "JobStatus") == [2]
     stage.exit(first)
-    deliver(stage, first)
+    stage.deliver(first)
     assert stage.values("1", "HoldReason")[0].startswith("Node 1 exited with code 0, but its results")
     stage.act("release", ids("1"))
-    deliver(stage, second)
+    stage.deliver(second)
 
     assert (stage.history()[0].status, stage.state.counters.run) == (4, 2)
 

@@ -187,6 +187,21 @@ def test_allowed_durations(stage, attribute, held_after, code):
     assert (reason[-17:], found) == ("duration of 01:10", code)
 
 
+def test_results_that_waited_through_a_hold_are_not_over_the_allowed_duration(stage):
+    stage.join()
+    stage.submit(AllowedJobDuration=70, ShouldTransferFiles='"YES"')
+    (run,) = stage.runs
+    stage.exit(run)
+    stage.deliver(run, failure=Hold("disk full", 12, 28))
+    stage.wait(100, step=10)
+    assert stage.values("1", "HoldReasonCode") == [12]
+    stage.act("release", ids("1"))
+    stage.wait(3)
+    stage.deliver(run)
+
+    assert [span.status for span in stage.history()] == [4]
+
+
 def test_leave_in_queue_keeps_a_completed_job_while_it_is_true(stage):
     stage.join(cpus=2)
     stage.submit(2, LeaveJobInQueue=["time() - CompletionDate < 5", "Seen isnt true"])

@@ -2,7 +2,8 @@
 
 from kuntur.classad.engine import ExpressionError, is_attribute_name, parse
 from kuntur.core import values
-from kuntur.core.job import KEPT_KEYS, Job
+from kuntur.core.job import Job
+from kuntur.core.job_attributes import KEPT_KEYS
 from kuntur.core.state import State
 from kuntur.core.support import check_support
 from kuntur.errors import KunturError

@@ -10,9 +10,14 @@ from msgspec.structs import replace
 
 from kuntur.classad.engine import Expr, ExpressionError, binding, parse, references, value_text
 from kuntur.core import files, traffic
-from kuntur.core.job_attributes import KEPT, NUMBERED, OF_FIRST_START, STALL_KEYS, SUBMITTED_AT_FIRST
-from kuntur.core.job_attributes import KEPT_KEYS as KEPT_KEYS
-from kuntur.core.job_attributes import node_outcomes as node_outcomes
+from kuntur.core.job_attributes import (
+    KEPT,
+    KEPT_KEYS,
+    NUMBERED,
+    OF_FIRST_START,
+    STALL_KEYS,
+    SUBMITTED_AT_FIRST,
+)
 from kuntur.core.traffic import Stuck, Traffic
 from kuntur.protocol.jobs import (
     ABSENT,

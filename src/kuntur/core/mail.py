@@ -11,7 +11,8 @@ from msgspec import Struct
 from kuntur.classad.engine import Scope, TextScope, evaluate_attribute, to_old, value_text
 from kuntur.core import values, wording
 from kuntur.core.clock import Now
-from kuntur.core.job import Job, node_outcomes
+from kuntur.core.job import Job
+from kuntur.core.job_attributes import node_outcomes
 from kuntur.core.outbox import Outbox
 from kuntur.core.queue import Journal, Queue, has_succeeded
 from kuntur.protocol import joblog

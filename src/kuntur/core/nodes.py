@@ -3,7 +3,8 @@
 import signal
 
 from kuntur.core import spool, values, wording
-from kuntur.core.job import Job, node_outcomes
+from kuntur.core.job import Job
+from kuntur.core.job_attributes import node_outcomes
 from kuntur.core.queue import succeeded
 from kuntur.core.state import State, Timer
 from kuntur.protocol import joblog

@@ -19,7 +19,8 @@ from kuntur.classad.engine import (
     value_text,
 )
 from kuntur.core import values
-from kuntur.core.job import KEPT_KEYS, PLAIN_LITERAL, Job, Scalar
+from kuntur.core.job import PLAIN_LITERAL, Job, Scalar
+from kuntur.core.job_attributes import KEPT_KEYS
 from kuntur.protocol.jobs import ON_A_MACHINE, Ad, Status
 from kuntur.protocol.link import Hold, HoldCode, VacateCode
 
@@ -202,7 +203,8 @@ def _overrun(job: Job, wall: float) -> Hold | None:
     if (run := job.run) is None:
         return None
     allowed = values.whole(job, "allowedjobduration", now=wall)
-    if allowed is not None and wall - run.began >= allowed:
+    # Results that waited through a hold are late by no fault of the job's.
+    if allowed is not None and wall - run.began >= allowed and run.delivery <= 1:
         return Hold(f"The job exceeded allowed job duration of {_clock(allowed)}", HoldCode.JOB_DURATION)
     allowed = values.whole(job, "allowedexecuteduration", now=wall)
     if allowed is None or run.executed is None or not run.may_be_alive:

@@ -13,7 +13,7 @@ import hmac
 
 from msgspec.structs import replace
 
-from kuntur.core import checkpoints, executions, nodes, reports, values
+from kuntur.core import checkpoints, executions, files, nodes, reports, values
 from kuntur.core.job import Job
 from kuntur.core.machine import Machine
 from kuntur.core.matching import Match
@@ -122,7 +122,8 @@ def needs_transfer(state: State, job: Job, machine: Machine) -> bool:
         return choice != "NO"
     here = values.string(job, "filesystemdomain").lower()
     there = values.string(machine.scope, "filesystemdomain").lower()
-    return here != there or _account_for(state, job, machine) is AccountKind.SLOT
+    is_apart = here != there or _account_for(state, job, machine) is AccountKind.SLOT
+    return is_apart or bool(files.url_inputs(job))
 
 
 def ticket_for(state: State, run: int, purpose: str = "") -> str:

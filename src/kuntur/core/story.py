@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from kuntur.core import wording
 from kuntur.core.clock import Now
-from kuntur.core.job import Job, node_outcomes
+from kuntur.core.job import Job
+from kuntur.core.job_attributes import node_outcomes
 from kuntur.protocol.jobs import Status
 from kuntur.units import period, size
 

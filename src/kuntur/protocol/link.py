@@ -202,7 +202,7 @@ class Cause(Enum):
 class Ended(Report, frozen=True):
     """The run's whole process tree has been gone for `age` seconds, and it has no checkpoint left to send.
 
-    `exit` comes with EXITED, and with a stop whose fate is FINISHED.
+    `exit` comes with EXITED, and with STOPPED for a node whose program began.
     `hold` explains COULD_NOT_START, OVER_LIMIT, MACHINE_FAULT and BAD_CHECKPOINT.
     """
 
