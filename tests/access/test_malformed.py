@@ -190,6 +190,7 @@ def test_bad_items_in_a_file_stream(loopback, token, stand_in):
     assert not list(Path().glob(".kuntur-*"))
 
 
+@pytest.mark.lab
 def test_connections_that_say_nothing_are_dropped_and_hold_nobody_up(loopback, token, stand_in):
     cluster, start = stand_in.take_job()
     stand_in.exit(start.run)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from kuntur.courier import intake, relay
-from kuntur.courier.routing import Router
+from kuntur.courier.routing import Router, Trip
 from kuntur.courier.traffic import Traffic
 from kuntur.protocol import link
 from kuntur.protocol.courier import FilePlan, TransferLimits
@@ -78,7 +78,7 @@ def test_it_cannot_send_more_paths_than_a_manifest_may_hold(tmp_path, monkeypatc
         with (
             pytest.raises(relay.Undeliverable) as refusal,
             Traffic(TransferLimits()).enter(Ask("", True), courier) as transfer,
-            intake.Intake(transfer, router, plan, WriteOutputs(0, ""), None) as taking,
+            intake.Intake(transfer, Trip(router, ""), plan, WriteOutputs(0, ""), None) as taking,
         ):
             taking.receive()
 

@@ -19,7 +19,7 @@ class RecordingSubmission:
         self.reserved += 1
         return 40 + self.reserved
 
-    def commit(self, clusters):
+    def commit(self, clusters, saw_hang):
         self.committed += clusters
         return self.warnings
 

@@ -96,6 +96,7 @@ def test_kills_under_load(own_pool, tmp_path, roles):
     until(lambda: not os.listdir(pool.home / "execute"), "the sandboxes to go")
 
 
+@pytest.mark.lab
 def test_up_twice_then_after_everything_is_killed_then_after_down(stopped_pool):
     pool = stopped_pool
     pool.run("up")
@@ -159,6 +160,7 @@ def test_up_builds_the_schema_and_refuses_a_newer_one_by_name(stopped_pool):
     assert not any(pool.process(role) for role in ("pool", "scheduler", "worker"))
 
 
+@pytest.mark.lab
 def test_after_a_failed_commit_the_scheduler_says_why_and_exits(stopped_pool):
     pool, held = stopped_pool, "executable = /bin/true\nhold = true\nqueue"
     command = [*KUNTUR, "server"]

@@ -115,6 +115,7 @@ def test_tail_shows_the_end_of_a_running_jobs_files(pool, tmp_path):
         assert cause in user.run("tail", cluster, name, check=False).stderr
 
 
+@pytest.mark.lab
 @pytest.mark.parametrize("transfer", ["YES", "NO"])
 def test_tail_follows_a_job_from_before_its_start_to_its_last_word(pool, tmp_path, transfer):
     script("work.sh", f"echo first; {AWAIT}; seq 100000; echo last")
@@ -162,6 +163,7 @@ def test_fetchlog_brings_each_daemons_log(pool):
         assert (result.returncode, cause in result.stderr) == (1, True)
 
 
+@pytest.mark.lab
 def test_logs_rotate_and_the_old_one_can_be_fetched(net):
     server = net.start_server()
     worker = net.start_worker("node1", env={"_CONDOR_MAX_DEFAULT_LOG": "2000"})

@@ -70,6 +70,7 @@ def test_one_invite_joins_many_machines_which_open_no_port(net):
         assert join not in process.cmdline()
 
 
+@pytest.mark.lab
 def test_a_worker_keeps_its_identity_with_or_without_its_join_string(net):
     server = net.start_server()
     worker = net.start_worker("a")
@@ -84,6 +85,7 @@ def test_a_worker_keeps_its_identity_with_or_without_its_join_string(net):
     assert server.run("token", "--list").stdout.count(" worker ") == 1
 
 
+@pytest.mark.lab
 def test_two_machines_of_one_name_are_told_apart(net):
     net.start_server()
     net.start_worker("a")
@@ -133,6 +135,7 @@ def test_a_scheduler_restart_interrupts_no_job(net):
     assert runs() == 1
 
 
+@pytest.mark.lab
 @pytest.mark.parametrize("transfer", ["YES", "NO"])
 def test_a_result_outlasts_the_absence_of_both_scheduler_and_worker(net, transfer):
     server = net.start_server()
@@ -153,6 +156,7 @@ def test_a_result_outlasts_the_absence_of_both_scheduler_and_worker(net, transfe
     assert (runs(), Path("result").read_text()) == (1, "result\n")
 
 
+@pytest.mark.lab
 def test_a_restarted_worker_frees_its_jobs_long_before_the_lease(net):
     server = net.start_server()
     worker = net.start_worker("a")
@@ -166,6 +170,7 @@ def test_a_restarted_worker_frees_its_jobs_long_before_the_lease(net):
     assert "worker restarted" in text_of("024")
 
 
+@pytest.mark.lab
 def test_a_copy_of_a_running_workers_home_waits_and_harms_nothing(net):
     server = net.start_server()
     worker = net.start_worker("a")
@@ -179,6 +184,7 @@ def test_a_copy_of_a_running_workers_home_waits_and_harms_nothing(net):
     assert (net.machines(), story(), runs()) == (["a"], ["000", "001", "005"], 1)
 
 
+@pytest.mark.lab
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_vacates_in_order_and_the_job_moves(net, number):
     server = net.start_server()
@@ -196,6 +202,7 @@ def test_a_signal_vacates_in_order_and_the_job_moves(net, number):
     assert "shut down" in text_of("004")
 
 
+@pytest.mark.lab
 @pytest.mark.parametrize(("flag", "is_gentle"), [("-graceful", True), ("-fast", False)])
 def test_a_drained_machine_stays_empty_until_that_is_cancelled(net, flag, is_gentle):
     server = net.start_server()
@@ -217,6 +224,7 @@ def test_a_drained_machine_stays_empty_until_that_is_cancelled(net, flag, is_gen
     assert server.settle(cluster)[0]["NumJobStarts"] == 2
 
 
+@pytest.mark.lab
 def test_a_worker_waits_out_its_own_trouble_rather_than_hold_the_queue(net):
     server = net.start_server()
     worker = net.start_worker("a")
