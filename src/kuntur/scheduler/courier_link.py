@@ -43,7 +43,10 @@ class CourierLink:
             ours, theirs = socket.socketpair()
             self._door, their_door = children.door()
             courier = children.start(
-                "kuntur.courier.main", [theirs, their_door], json.encode(self._settings).decode()
+                "kuntur.courier.main",
+                [theirs, their_door],
+                json.encode(self._settings).decode(),
+                shares_session=True,
             )
             wire = AsyncWire(msgpack.Decoder(CourierReport), self._engine.handle)
             try:

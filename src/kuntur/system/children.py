@@ -11,10 +11,13 @@ def command(module: str, *arguments: str) -> list[str]:
     return [sys.executable, "-P", "-m", module, *arguments]
 
 
-def start(module: str, ends: list[socket.socket], *arguments: str) -> "subprocess.Popen[bytes]":
+def start(
+    module: str, ends: list[socket.socket], *arguments: str, shares_session: bool = False
+) -> "subprocess.Popen[bytes]":
     """Gives `ends` away. Their numbers are the child's first arguments.
 
-    The child gets a session of its own, so that Ctrl-C reaches only its parent, which winds it down.
+    Ctrl-C reaches only the parent, which winds the child down. Linux may give each session an equal share of
+    the CPUs, whatever its threads' priorities, so those that move bulk data stay in their parent's.
     """
     try:
         numbers = [end.fileno() for end in ends]
@@ -24,7 +27,8 @@ def start(module: str, ends: list[socket.socket], *arguments: str) -> "subproces
             stdout=subprocess.DEVNULL,
             pass_fds=numbers,
             cwd="/",
-            start_new_session=True,
+            start_new_session=not shares_session,
+            process_group=0 if shares_session else None,
         )
     finally:
         for end in ends:

@@ -40,7 +40,10 @@ class Lane:
 
     def __init__(self, module: str, key: LaneKey) -> None:
         self.door, theirs = children.door()
-        self.process = children.start(module, [theirs], json.encode(key).decode())
+        # Another account must not have our terminal.
+        self.process = children.start(
+            module, [theirs], json.encode(key).decode(), shares_session=key.account is None
+        )
         self.is_doomed = False
 
 
