@@ -118,6 +118,7 @@ def test_a_bad_file_starts_no_pool(alone):
     assert alone.run("q").status == 1
 
 
+@pytest.mark.lab
 def test_it_starts_a_pool_and_outlasts_its_restart(alone):
     script("job.sh", f"touch '{Path.cwd()}/started'; test -e '{Path.cwd()}/go' || exec sleep 600")
     write_submit_file("executable = job.sh", "queue")

@@ -52,7 +52,9 @@ def kill(*victims):
 
 
 @pytest.mark.parametrize(
-    "roles", [["scheduler"] * 3, ["lane", "courier", "porter"] * 2], ids=["scheduler", "file movers"]
+    "roles",
+    [["scheduler"] * 3, pytest.param(["lane", "courier", "porter"] * 2, marks=pytest.mark.lab)],
+    ids=["scheduler", "file movers"],
 )
 def test_kills_under_load(own_pool, tmp_path, roles):
     pool, enough = own_pool, Event()

@@ -11,6 +11,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 
 
+@pytest.mark.lab
 def test_a_wheel_runs_the_example_outside_the_checkout(tmp_path):
     def run(*command, cwd=tmp_path):
         env = os.environ | {"KUNTUR_HOME": str(tmp_path / "home")}

@@ -65,6 +65,7 @@ def test_a_request_that_no_machine_can_meet(pool):
     assert "the only machine has" in report
 
 
+@pytest.mark.lab
 def test_a_pool_with_less_disk_than_the_default_request(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write("job.sub", "executable = /bin/true\nqueue\n")

@@ -144,6 +144,7 @@ def test_tail_follows_a_job_from_before_its_start_to_its_last_word(pool, tmp_pat
     assert Path("out").read_text().endswith("100000\nlast\n")
 
 
+@pytest.mark.lab
 def test_fetchlog_brings_each_daemons_log(pool):
     ad = pool.server.finish("executable = /bin/sh\narguments = \"-c 'exit 7'\"\nqueue")
     user = pool.remote_user()

@@ -3,10 +3,13 @@
 import sys
 from pathlib import Path
 
+import pytest
+
 from kuntur.system import locks
 from tests.support.pools import script, until, write
 
 
+@pytest.mark.lab
 def test_they_run_in_place_on_a_full_pool_and_can_submit(own_pool, tmp_path):
     own_pool.submit("executable = /bin/sleep\narguments = 600\nrequest_cpus = 4\nqueue")
     write("inner.sub", "executable = /bin/true\nqueue\n")

@@ -94,6 +94,7 @@ def test_two_machines_of_one_name_are_told_apart(net):
     until(lambda: net.machines() == ["a", "a-2"], "both machines")
 
 
+@pytest.mark.lab
 def test_mistakes_in_setting_up_are_explained(net):
     server = net.start_server()
     join = net.invite()
@@ -120,6 +121,7 @@ def test_a_pool_that_is_not_on_the_network_says_how_to_put_it_there(pool):
     assert "--listen" in result.stderr
 
 
+@pytest.mark.lab
 def test_a_scheduler_restart_interrupts_no_job(net):
     server = net.start_server()
     net.start_worker("a")

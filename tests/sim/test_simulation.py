@@ -53,6 +53,7 @@ def test_the_promises_hold_under_every_fault():
     assert [what for what in (*NOTABLE, *(f"fault: {name}" for name in FAULTS)) if not seen[what]] == []
 
 
+@pytest.mark.lab
 def test_a_seed_tells_the_same_story_in_any_process():
     script = "from tests.sim.world import World\nfor seed in range(6): World(seed, print).run()"
     other = subprocess.check_output(
