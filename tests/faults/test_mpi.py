@@ -78,10 +78,14 @@ def add_hosts(lab, **cpus):
     for machine in machines:
         for other in set(machines) - {machine}:
             machine.host.run("mount", "-t", "tmpfs", "none", other.daemon.home)
+    return machines
 
 
-def test_open_mpi_on_two_hosts(lab):
-    add_hosts(lab, one=1, two=2)
+@pytest.mark.parametrize("has_ipv6", [False, True])
+def test_open_mpi_on_two_hosts(lab, has_ipv6):
+    for number, machine in enumerate(add_hosts(lab, one=1, two=2), 1):
+        if has_ipv6:
+            machine.host.ip(f"address add fd00::{number}/64 dev eth0 nodad")
     build("openmpi")
     write("number", "100\n")
     command = "exec kuntur mpirun ./ranks 'node $(NODE)'"

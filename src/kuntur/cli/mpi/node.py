@@ -60,7 +60,7 @@ class Node:
     """Raises KunturError if this node cannot run the program."""
 
     def __init__(self, wishes: Wishes, place: Place, folder: Path) -> None:
-        self._place, self._folder = place, folder
+        self._place, self._folder, self._script = place, folder, folder / "rank"
         self._ranks = wishes.ranks or place.cpus
         if self._ranks > place.cpus:
             raise KunturError(
@@ -73,17 +73,20 @@ class Node:
         self._shell = remote_shell.install(folder)
 
     def environment(self, address: Address) -> dict[str, str]:
-        """For MPI's launcher and daemons, whose files must not come back as the job's outputs."""
-        return {**os.environ, **self._settings(address), **self._shell, "TMPDIR": str(self._folder)}
+        """For MPI's launcher and daemons, whose files must not come back as the job's outputs.
+
+        On a machine with an IPv6 address, Open MPI takes host "0" for its own, and starts those ranks itself.
+        """
+        own = {"TMPDIR": str(self._folder), ranks.SCRIPT_VARIABLE: str(self._script)}
+        return {**os.environ, **self._settings(address), **self._shell, **own}
 
     def _settings(self, address: Address) -> dict[str, str]:
         return ranks.with_defaults(os.environ, self.launcher.family.settings(address, self._folder))
 
     def open(self, address: Address) -> tuple[Agent, Contact]:
         settings = self._settings(address) | ranks.thread_counts(os.environ, self._place.cpus, self._ranks)
-        script = self._folder / "rank"
-        script.write_bytes(os.fsencode(ranks.script(self._program, os.getcwd(), os.environ, settings)))
-        environment = self.environment(address) | {ranks.SCRIPT_VARIABLE: str(script), "SHELL": "/bin/sh"}
+        self._script.write_bytes(os.fsencode(ranks.script(self._program, os.getcwd(), os.environ, settings)))
+        environment = self.environment(address) | {"SHELL": "/bin/sh"}
         agent = Agent(address.ip, self._folder, self._place.sandbox, environment)
         family = self.launcher.family.name
         return agent, Contact(
