@@ -130,7 +130,7 @@ def is_suspect(job: Job, run: Run) -> bool:
 
 
 def _ended_on_resuming(run: Run) -> bool:
-    return run.resumed and not run.saved and (run.ended or 0) - (run.executed or run.began) < SUSPECT_SECONDS
+    return run.resumed and not run.saved and run.seconds_lived < SUSPECT_SECONDS
 
 
 def reprieve(job: Job, run: Run) -> Hold | None:

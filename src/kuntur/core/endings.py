@@ -64,7 +64,7 @@ def _on_node_ended(state: State, job: Job, run: Run, report: Ended) -> None:
 def _on_exit(state: State, job: Job, run: Run, exit: joblog.Exit) -> None:
     run.exit = job.span.exit = exit
     machine, has_failed = state.machines[run.host.life], not succeeded(job, exit)
-    if has_failed and (run.ended or 0) - (run.executed or run.began) < QUICK_SECONDS:
+    if has_failed and run.seconds_lived < QUICK_SECONDS:
         state.health.on_quick_failure(
             machine, run.cluster, f"({run.cluster}.{run.proc}) {wording.outcome(exit)}"
         )

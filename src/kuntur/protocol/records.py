@@ -221,6 +221,11 @@ class Run(Struct, omit_defaults=True):
         return self.may_be_alive and not self.lent
 
     @property
+    def seconds_lived(self) -> float:
+        """For a run that has ended. It counts from the program's start, if that was reported."""
+        return (self.ended or 0) - (self.executed or self.began)
+
+    @property
     def slot_name(self) -> str:
         return f"slot1_{self.slot}@{self.host.name}"
 
