@@ -17,7 +17,11 @@ class Command(NamedTuple):
 COMMANDS: dict[str, Command] = {
     "run": Command("kuntur.cli.run:main", "Submit a file, show its progress and report what failed"),
     "submit": Command("kuntur.cli.submit:main", "Queue the jobs of a submit file", in_htcondor=True),
+    "submit_dag": Command("kuntur.cli.submit_dag:main", "Queue a DAG of jobs", in_htcondor=True),
     "q": Command("kuntur.cli.queue:main", "List the jobs in the queue", in_htcondor=True),
+    "watch": Command("kuntur.cli.watch:main", "Show the progress of your jobs, live"),
+    "watch_q": Command("kuntur.cli.watch:watch_q", "The same, with HTCondor's flags", in_htcondor=True),
+    "web": Command("kuntur.cli.web:main", "Print a link to the pool's dashboard"),
     "why": Command("kuntur.cli.why:main", "Say why a job is where it is, and what mends that"),
     "history": Command("kuntur.cli.history:main", "List the jobs that have left it", in_htcondor=True),
     "status": Command("kuntur.cli.status:main", "List the pool's machines and slots", in_htcondor=True),
@@ -32,6 +36,8 @@ COMMANDS: dict[str, Command] = {
     "prio": Command("kuntur.cli.editing:prio", "Change the order of your jobs", in_htcondor=True),
     "wait": Command("kuntur.cli.wait:main", "Wait for the jobs in a job log to end", in_htcondor=True),
     "version": Command("kuntur.cli.version:main", "Print the version", in_htcondor=True),
+    "doctor": Command("kuntur.cli.doctor:main", "Check a pool or a worker, and say what to do"),
+    "completion": Command("kuntur.cli.completion:main", "Print a script that completes commands in a shell"),
     "shims": Command("kuntur.cli.shims:main", "Write condor_submit, condor_q... into a folder"),
     "up": Command("kuntur.cli.pool.personal:up", "Start the personal pool in the background"),
     "down": Command("kuntur.cli.pool.personal:down", "Stop the personal pool"),
@@ -48,6 +54,7 @@ COMMANDS: dict[str, Command] = {
     ),
     "chirp": Command("kuntur.cli.chirp:main", "From inside a job: reach its ad and files", in_htcondor=True),
     "mpirun": Command("kuntur.cli.mpi.main:main", "From inside a parallel job: start an MPI program"),
+    "dagman": Command("kuntur.cli.dagman:main", "As a job: run a DAG", in_htcondor=True),
     "fetchlog": Command("kuntur.cli.pool.machines:fetchlog", "Print a daemon's log", in_htcondor=True),
     "tail": Command("kuntur.cli.tail:main", "Show a running job's output", in_htcondor=True),
     "transfer_data": Command(
