@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from kuntur.courier.connections import STRANGERS_MAX
 from kuntur.protocol import link, transfer
 from kuntur.protocol.jobs import SUBMISSION_BYTES_MAX
+from kuntur.protocol.route import REQUEST_BYTES_MAX
 from kuntur.protocol.transfer import PREAMBLE
-from kuntur.scheduler.http import REQUEST_BYTES_MAX
 from kuntur.transfer.connect import open_transfer
 from kuntur.transfer.sending import RECEIPTS
 from tests.access import peers

@@ -12,6 +12,7 @@ from kuntur.core import credentials
 from kuntur.core.state import Caller
 from kuntur.protocol.records import LOCAL_WORKER
 from kuntur.protocol.resources import HEAD_WORKER
+from kuntur.protocol.route import Who
 from kuntur.scheduler.engine import Engine
 from kuntur.scheduler.http import Denied, insist_on
 from kuntur.system import accounts
@@ -40,6 +41,18 @@ class Gate:
         self._engine = engine
         self.admins = admins
 
+    def admit(self, who: Who, request: web.Request) -> Caller:
+        """Raises Denied, or leaves it to the handler if the route is not for users."""
+        match who:
+            case "user":
+                return self.user(request)
+            case "submitter":
+                return self._submitter(request)
+            case "admin":
+                return self._admin(request)
+            case "anybody" | "invite" | "worker" | "job":
+                return Caller("")
+
     def user(self, request: web.Request) -> Caller:
         if (uid := _peer_uid(request)) is not None:
             caller = self._local_user(uid)
@@ -65,7 +78,7 @@ class Gate:
         name = accounts.name_of(uid)
         return Caller(name, is_admin=name in self.admins)
 
-    def submitter(self, request: web.Request) -> Caller:
+    def _submitter(self, request: web.Request) -> Caller:
         caller = self.user(request)
         if self._engine.state.settings.multi_user:
             account = accounts.look_up(caller.user)
@@ -75,7 +88,7 @@ class Gate:
                 )
         return caller
 
-    def admin(self, request: web.Request) -> Caller:
+    def _admin(self, request: web.Request) -> Caller:
         caller = self.user(request)
         if not caller.is_admin:
             raise Denied("Only an administrator of the pool may do that.")

@@ -4,20 +4,19 @@ import asyncio
 import logging
 from collections.abc import Callable
 
-from aiohttp import web
 from msgspec.structs import replace
 
 from kuntur.core import scheduler as core
 from kuntur.core import state
 from kuntur.core.drain import find_machine
 from kuntur.core.machine import Machine
-from kuntur.protocol import link
+from kuntur.protocol import link, routes
 from kuntur.protocol.configuration import Configuration, Reconfigure, Reconfigured
 from kuntur.protocol.records import LOCAL_WORKER
-from kuntur.scheduler import http
 from kuntur.scheduler.auth import Gate
 from kuntur.scheduler.courier_link import CourierLink
 from kuntur.scheduler.engine import Engine
+from kuntur.scheduler.routing import Binding, Call, bind
 from kuntur.settings import Settings
 
 _FIXED_AT_START = {
@@ -53,16 +52,14 @@ class ConfigurationRoutes:
         self._read = read
         self._reading = asyncio.Lock()
 
-    def routes(self) -> list[web.RouteDef]:
-        return [web.get("/v1/configuration", self._show), web.post("/v1/reconfigurations", self._reconfigure)]
+    def routes(self) -> list[Binding]:
+        return [bind(routes.CONFIGURATION, self._show), bind(routes.RECONFIGURE, self._reconfigure)]
 
-    async def _show(self, request: web.Request) -> web.Response:
-        self._gate.user(request)
-        return http.reply(Configuration(self._current.knobs))
+    async def _show(self, call: Call[None]) -> Configuration:
+        return Configuration(self._current.knobs)
 
-    async def _reconfigure(self, request: web.Request) -> web.Response:
-        self._gate.admin(request)
-        wanted = await http.read(request, Reconfigure)
+    async def _reconfigure(self, call: Call[Reconfigure]) -> Reconfigured:
+        wanted = call.body
         self._chosen(wanted)  # A mistake in a name must change nothing.
         warnings = await self._read_again() if wanted.scheduler else []
         machines = self._chosen(wanted)
@@ -73,9 +70,7 @@ class ConfigurationRoutes:
         warnings += [
             f"{each.host.name} is not connected, and was not told." for each in machines if each.link is None
         ]
-        return http.reply(
-            Reconfigured([each.host.name for each in machines if each.link is not None], warnings)
-        )
+        return Reconfigured([each.host.name for each in machines if each.link is not None], warnings)
 
     def _chosen(self, wanted: Reconfigure) -> list[Machine]:
         current = self._engine.state

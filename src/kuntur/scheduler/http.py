@@ -16,7 +16,6 @@ from kuntur.protocol.api import Refusal
 
 T = TypeVar("T")
 
-REQUEST_BYTES_MAX = 4 << 20
 # How long one request may keep the event loop to itself.
 SLICE_SECONDS = 0.01
 FLUSH_BYTES = 256 << 10
@@ -38,7 +37,7 @@ def insist_on(check: Callable[[], object]) -> None:
     _recheck.set(check)
 
 
-async def read(request: web.Request, kind: type[T], limit: int = REQUEST_BYTES_MAX) -> T:
+async def read(request: web.Request, kind: type[T], limit: int) -> T:
     if request.content_length is None or request.content_length > limit:
         raise Denied(f"A request must state its length, which may be {limit:,} bytes at most.", 413)
     body = await request.content.read()

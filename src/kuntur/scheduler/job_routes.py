@@ -4,8 +4,8 @@ import asyncio
 import os
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from typing import TypeVar
 
-from aiohttp import web
 from msgspec.structs import replace
 
 from kuntur import __version__
@@ -14,51 +14,51 @@ from kuntur.core import actions, admission, analysis, editing, enforcement, spoo
 from kuntur.core.job import Job
 from kuntur.core.selection import Ranges, Selector, first_of, project, walk
 from kuntur.core.why import Inquiry
-from kuntur.protocol import api
-from kuntur.protocol.jobs import SUBMISSION_BYTES_MAX, JobRows, Status
+from kuntur.protocol import api, routes
+from kuntur.protocol.jobs import JobRows, Status
 from kuntur.protocol.records import LogKey
 from kuntur.scheduler import http
-from kuntur.scheduler.auth import Gate
 from kuntur.scheduler.engine import Engine
 from kuntur.scheduler.history import History
+from kuntur.scheduler.routing import Binding, Call, Lines, bind
+
+T = TypeVar("T")
 
 ANALYSES_MAX = 100
 Found = AsyncIterator[tuple[Job, Ranges]]
 
 
 class JobRoutes:
-    def __init__(self, engine: Engine, history: History, gate: Gate) -> None:
+    def __init__(self, engine: Engine, history: History) -> None:
         self._engine = engine
         self._history = history
-        self._gate = gate
 
-    def routes(self) -> list[web.RouteDef]:
+    def routes(self) -> list[Binding]:
         return [
-            web.get("/v1/pool", self._pool),
-            web.post("/v1/reservations", self._reserve),
-            web.post("/v1/submissions", self._submit),
-            web.post("/v1/spool-tickets", self._spool_ticket),
-            web.post("/v1/jobs", self._jobs),
-            web.post("/v1/history", self._past_jobs),
-            web.post("/v1/analyses", self._analyses),
-            web.post("/v1/findings", self._findings),
-            web.post("/v1/actions", self._act),
-            web.post("/v1/machines", self._machines),
-            web.post("/v1/progress", self._progress),
-            web.post("/v1/log-backlog", self._log_backlog),
+            bind(routes.POOL, self._pool),
+            bind(routes.RESERVE, self._reserve),
+            bind(routes.SUBMIT, self._submit),
+            bind(routes.SPOOL_TICKET, self._spool_ticket),
+            bind(routes.JOBS, self._jobs),
+            bind(routes.HISTORY, self._past_jobs),
+            bind(routes.ANALYSES, self._analyses),
+            bind(routes.FINDINGS, self._findings),
+            bind(routes.ACT, self._act),
+            bind(routes.MACHINES, self._machines),
+            bind(routes.PROGRESS, self._progress),
+            bind(routes.LOG_BACKLOG, self._log_backlog),
         ]
 
     async def _settled(self, user: str) -> None:
         await self._engine.committed()
         await self._engine.logs_written(user)
 
-    async def _reply(self, body: object) -> web.Response:
-        response = http.reply(body)
+    async def _reply(self, body: T) -> T:
         await self._engine.committed()
-        return response
+        return body
 
-    async def _pool(self, request: web.Request) -> web.Response:
-        caller, state = self._gate.user(request), self._engine.reading()
+    async def _pool(self, call: Call[None]) -> api.PoolInfo:
+        caller, state = call.caller, self._engine.reading()
         own = state.queue.owner_totals[caller.user]
         name, address, wall = state.settings.name, state.settings.address, int(state.now.wall)
         totals = dict(state.queue.totals)
@@ -66,15 +66,14 @@ class JobRoutes:
             api.PoolInfo(name, address, __version__, caller.user, caller.is_admin, wall, totals, dict(own))
         )
 
-    async def _reserve(self, request: web.Request) -> web.Response:
-        caller, wanted = self._gate.submitter(request), await http.read(request, api.Reserve)
+    async def _reserve(self, call: Call[api.Reserve]) -> api.Reserved:
+        caller, wanted = call.caller, call.body
         with self._engine.deciding() as state:
             cluster = admission.reserve(state, caller, wanted)
         return await self._reply(api.Reserved(cluster))
 
-    async def _submit(self, request: web.Request) -> web.Response:
-        caller = self._gate.user(request)
-        submission = await http.read(request, api.Submit, SUBMISSION_BYTES_MAX)
+    async def _submit(self, call: Call[api.Submit]) -> api.Submitted:
+        caller, submission = call.caller, call.body
         pace = http.Pace()
         for _ in admission.check(submission):
             await pace.breathe()
@@ -89,14 +88,14 @@ class JobRoutes:
         count = sum(spec.count for spec in submission.clusters)
         if count <= api.LOGGED_BEFORE_REPLY_MAX and not submission.saw_hang:
             await self._engine.logs_written(caller.user)
-        return http.reply(api.Submitted(warnings))
+        return api.Submitted(warnings)
 
-    async def _spool_ticket(self, request: web.Request) -> web.Response:
-        caller, wanted = self._gate.user(request), await http.read(request, api.SpoolAccess)
+    async def _spool_ticket(self, call: Call[api.SpoolAccess]) -> api.Ticket:
+        caller, wanted = call.caller, call.body
         with self._engine.deciding() as state:
             ticket = spool_access.issue_ticket(state, caller, wanted, os.urandom(20))
         await self._settled(caller.user)
-        return http.reply(api.Ticket(ticket))
+        return api.Ticket(ticket)
 
     async def _queued(self, selector: Selector, *, with_latent: bool = False) -> Found:
         for job, ranges in walk(self._engine.state.queue, selector):
@@ -106,22 +105,21 @@ class JobRoutes:
     def _selector(self, selection: api.Selection) -> Selector:
         return Selector(selection, self._engine.reading().now.wall)
 
-    async def _jobs(self, request: web.Request) -> web.StreamResponse:
-        caller, query = self._gate.user(request), await http.read(request, api.JobQuery)
+    async def _jobs(self, call: Call[api.JobQuery]) -> Lines[JobRows]:
+        caller, query = call.caller, call.body
         rows = _rows(self._queued(self._selector(query.selection)), query)
-        return await http.stream(request, rows, lambda: self._settled(caller.user))
+        return Lines(rows, lambda: self._settled(caller.user))
 
-    async def _past_jobs(self, request: web.Request) -> web.StreamResponse:
-        caller, query = self._gate.user(request), await http.read(request, api.HistoryQuery)
+    async def _past_jobs(self, call: Call[api.HistoryQuery]) -> Lines[JobRows]:
+        caller, query = call.caller, call.body
         until = None if query.until is None else parse(query.until)
         # A job that the caller has seen leave the queue is in the history once that has been committed.
         await self._engine.committed()
         found = self._history.walk(self._selector(query.selection), until, query.oldest_first)
-        return await http.stream(request, _rows(found, query), lambda: self._engine.logs_written(caller.user))
+        return Lines(_rows(found, query), lambda: self._engine.logs_written(caller.user))
 
-    async def _analyses(self, request: web.Request) -> web.StreamResponse:
-        self._gate.user(request)
-        query = await http.read(request, api.JobQuery)
+    async def _analyses(self, call: Call[api.JobQuery]) -> Lines[api.Analysis]:
+        query = call.body
         selector = self._selector(query.selection)
 
         async def analyses() -> AsyncIterator[api.Analysis]:
@@ -134,11 +132,10 @@ class JobRoutes:
                     break
                 await pace.breathe()
 
-        return await http.stream(request, analyses(), self._engine.committed)
+        return Lines(analyses(), self._engine.committed)
 
-    async def _findings(self, request: web.Request) -> web.Response:
-        self._gate.user(request)
-        query = await http.read(request, api.JobQuery)
+    async def _findings(self, call: Call[api.JobQuery]) -> api.Findings:
+        query = call.body
         selector, inquiry, pace = (
             self._selector(query.selection),
             Inquiry(self._engine.reading()),
@@ -157,8 +154,8 @@ class JobRoutes:
             await examine(self._history.walk(selector, None, oldest_first=True))
         return await self._reply(inquiry.result())
 
-    async def _act(self, request: web.Request) -> web.Response:
-        caller, act = self._gate.user(request), await http.read(request, api.Act)
+    async def _act(self, call: Call[api.Act]) -> api.Acted:
+        caller, act = call.caller, call.body
         edits, warnings = editing.check(act.edits)
         act, tally, pace = replace(act, edits=edits), api.Acted(warnings=warnings), http.Pace()
         async for job, ranges in self._queued(self._selector(act.selection), with_latent=True):
@@ -167,11 +164,10 @@ class JobRoutes:
                     actions.act(state, caller, act, job, ranges, tally)
             await pace.breathe()
         await self._settled(caller.user)
-        return http.reply(tally)
+        return tally
 
-    async def _machines(self, request: web.Request) -> web.Response:
-        self._gate.user(request)
-        query = await http.read(request, api.MachineQuery)
+    async def _machines(self, call: Call[api.MachineQuery]) -> api.Machines:
+        query = call.body
         constraint = parse(query.constraint or "true")
         state, pace, ads = self._engine.reading(), http.Pace(), []
         for machine in sorted(state.machines.values(), key=lambda machine: machine.host.name):
@@ -183,9 +179,8 @@ class JobRoutes:
             await pace.breathe()
         return await self._reply(api.Machines(ads))
 
-    async def _progress(self, request: web.Request) -> web.Response:
-        self._gate.user(request)
-        query = await http.read(request, api.ProgressQuery)
+    async def _progress(self, call: Call[api.ProgressQuery]) -> api.Progress:
+        query = call.body
         queue = self._engine.state.queue
 
         def count(status: Status) -> int:
@@ -203,8 +198,8 @@ class JobRoutes:
         due = enforcement.due_for_release(self._engine.reading(), query.clusters)
         return await self._reply(api.Progress(queued, failed, *unmatched, due))
 
-    async def _log_backlog(self, request: web.Request) -> web.Response:
-        caller, query = self._gate.user(request), await http.read(request, api.LogQuery)
+    async def _log_backlog(self, call: Call[api.LogQuery]) -> api.LogBacklog:
+        caller, query = call.caller, call.body
         path = values.raw(values.string(TextScope({"path": query.path}), "path"))
         log = self._engine.state.outbox.logs.get(LogKey(caller.user, path))
         return await self._reply(api.LogBacklog(log.backlog, log.error) if log else api.LogBacklog(0))

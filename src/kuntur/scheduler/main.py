@@ -28,6 +28,7 @@ from kuntur.scheduler.history import History
 from kuntur.scheduler.job_routes import JobRoutes
 from kuntur.scheduler.listener import Listener, listen_locally, listen_on_network, public_host
 from kuntur.scheduler.machine_routes import MachineRoutes
+from kuntur.scheduler.routing import guarded
 from kuntur.scheduler.share_routes import ShareRoutes
 from kuntur.scheduler.worker_links import WorkerLinks
 from kuntur.settings import Settings
@@ -95,15 +96,16 @@ async def serve(
     )
     links = WorkerLinks(engine, gate)
     parts = (
-        JobRoutes(engine, history, gate),
-        ShareRoutes(engine, gate),
+        JobRoutes(engine, history),
+        ShareRoutes(engine),
         ChirpRoutes(engine, gate),
         ConfigurationRoutes(engine, gate, courier, settings, read_again),
-        AccessRoutes(engine, gate, endpoint),
-        MachineRoutes(engine, gate, links, home),
+        AccessRoutes(engine, endpoint),
+        MachineRoutes(engine, links, home),
         links,
     )
-    server = await _http_server([route for part in parts for route in part.routes()])
+    bindings = [binding for part in parts for binding in part.routes()]
+    server = await _http_server([guarded(binding, gate) for binding in bindings])
     listener = Listener(server, courier.hand_over, tls.server_context(certificate) if certificate else None)
     gate.recognise = listener.recognise
     listening.append(listen_locally(home.socket, 0o666 if multi_user else 0o600))

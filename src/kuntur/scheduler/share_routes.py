@@ -1,32 +1,27 @@
 """The routes behind `userprio`."""
 
-from aiohttp import web
-
 from kuntur.core import userprio
-from kuntur.protocol.shares import EditShare
-from kuntur.scheduler import http
-from kuntur.scheduler.auth import Gate
+from kuntur.protocol import routes
+from kuntur.protocol.shares import EditShare, ShareEdited, Shares
 from kuntur.scheduler.engine import Engine
+from kuntur.scheduler.routing import Binding, Call, bind
 
 
 class ShareRoutes:
-    def __init__(self, engine: Engine, gate: Gate) -> None:
+    def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._gate = gate
 
-    def routes(self) -> list[web.RouteDef]:
-        return [web.get("/v1/shares", self._shares), web.post("/v1/shares", self._edit)]
+    def routes(self) -> list[Binding]:
+        return [bind(routes.SHARES, self._shares), bind(routes.EDIT_SHARE, self._edit)]
 
-    async def _shares(self, request: web.Request) -> web.Response:
-        self._gate.user(request)
+    async def _shares(self, call: Call[None]) -> Shares:
         shares = userprio.shares(self._engine.reading())
         await self._engine.committed()
-        return http.reply(shares)
+        return shares
 
-    async def _edit(self, request: web.Request) -> web.Response:
-        self._gate.admin(request)
-        wanted = await http.read(request, EditShare)
+    async def _edit(self, call: Call[EditShare]) -> ShareEdited:
+        wanted = call.body
         with self._engine.deciding() as state:
             edited = userprio.edit(state, wanted)
         await self._engine.committed()
-        return http.reply(edited)
+        return edited

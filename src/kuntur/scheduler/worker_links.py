@@ -13,11 +13,13 @@ from kuntur import __version__
 from kuntur.core.leases import LinkClosed, LinkMessage, LinkOpened
 from kuntur.core.state import HangUp, Send
 from kuntur.protocol import link as wire
+from kuntur.protocol import routes
 from kuntur.protocol.peek import Answer, Piece, Question, Window
 from kuntur.protocol.version import PROTOCOL, PROTOCOL_HEADER
 from kuntur.scheduler.auth import Gate
 from kuntur.scheduler.engine import Engine
 from kuntur.scheduler.http import Denied
+from kuntur.scheduler.routing import Binding, Call, bind
 
 # A worker that has this many messages unread is cut off. Its next link starts from the current state.
 UNSENT_MAX = 1000
@@ -49,8 +51,8 @@ class WorkerLinks:
         self._connections: dict[int, _Connection] = {}
         engine.performers |= {Send: self._send, HangUp: self._hang_up}
 
-    def routes(self) -> list[web.RouteDef]:
-        return [web.get("/v1/link", self._serve)]
+    def routes(self) -> list[Binding]:
+        return [bind(routes.LINK, self._serve)]
 
     def _send(self, effect: Send) -> None:
         if connection := self._connections.get(effect.link):
@@ -96,7 +98,8 @@ class WorkerLinks:
             raise
         return identity
 
-    async def _serve(self, request: web.Request) -> web.StreamResponse:
+    async def _serve(self, call: Call[None]) -> web.StreamResponse:
+        request = call.request
         identity = self._admit(request)
         socket = web.WebSocketResponse(max_msg_size=wire.REPORT_BYTES_MAX, compress=False)
         await socket.prepare(request)

@@ -1,0 +1,45 @@
+"""What a route of the HTTP API is. The scheduler serves, guards and documents each from its row."""
+
+from typing import Generic, Literal, TypeVar
+
+Q = TypeVar("Q")
+R = TypeVar("R")
+
+REQUEST_BYTES_MAX = 4 << 20
+
+# The scheduler admits the first four itself. For the others, the handler checks what the caller shows.
+Who = Literal["user", "submitter", "admin", "anybody", "invite", "worker", "job"]
+# "lines" is a JSON value a line, for as long as the answer goes on.
+Form = Literal["json", "lines", "text", "websocket"]
+
+
+class Route(Generic[Q, R]):
+    """A route whose `request` is NoneType is a GET. The others are POSTs, whose body is that type in JSON.
+
+    An `internal` route is for Kuntur's own processes, and may change in any release.
+    """
+
+    def __init__(
+        self,
+        path: str,
+        summary: str,
+        who: Who,
+        request: type[Q],
+        reply: type[R],
+        *,
+        form: Form = "json",
+        internal: bool = False,
+        request_bytes_max: int = REQUEST_BYTES_MAX,
+    ) -> None:
+        self.path = path
+        self.method = "GET" if isinstance(None, request) else "POST"
+        self.summary = summary
+        self.who = who
+        self.request = request
+        self.reply = reply
+        self.form = form
+        self.internal = internal
+        self.request_bytes_max = request_bytes_max
+
+    def __repr__(self) -> str:
+        return f"{self.method} {self.path}"
