@@ -17,6 +17,17 @@ _GROUP = re.compile(r"'((?:[^']++|'')*+)'")
 _NEEDS_GROUPING = re.compile(r"[ \t\r\n']+")
 _DOUBLE_QUOTED = re.compile(r'"((?:[^"]++|"")*+)"')
 
+# No file can hold it. A program puts it round words, which then need no quoting, whatever macros bring in.
+FENCE = "\x03"
+
+
+def fenced(words: Iterable[str]) -> str:
+    return FENCE + "".join(word + FENCE for word in words)
+
+
+def split_fenced(text: str) -> list[str]:
+    return text.split(FENCE)[1:-1]
+
 
 def split_old_arguments(text: str) -> list[str]:
     """The words of the job attribute `Args`."""
@@ -38,6 +49,10 @@ def split_new_arguments(text: str) -> list[str]:
 def split_environment(text: str) -> dict[str, str]:
     """The variables of the job attribute `Environment`."""
     return _variables(split_new_arguments(text))
+
+
+def split_fenced_environment(text: str) -> dict[str, str]:
+    return _variables(split_fenced(text))
 
 
 def split_old_environment(text: str) -> dict[str, str]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 
 from kuntur.errors import Location
+from kuntur.language.arguments import FENCE
 from kuntur.language.macros import Macros
 from kuntur.language.mistakes import BadValue, Warnings, closest, excerpt
 from kuntur.language.submit.commands import COMMAND_BY_KEY, COMMANDS
@@ -40,7 +41,11 @@ def not_understood(line: str) -> BadValue:
 def warn_of_stray_text(macros: Macros, warnings: Warnings) -> None:
     for key, macro in macros.defined.items():
         command = COMMAND_BY_KEY.get(key)
-        if command not in (None, "shell") and _TRAILING_COMMENT.search(macro.text):
+        if (
+            command not in (None, "shell")
+            and FENCE not in macro.text
+            and _TRAILING_COMMENT.search(macro.text)
+        ):
             cause, remedy = "the # and what follows it are part of the value", "Put a comment on its own line"
         elif command in _FILE_COMMANDS and macro.text.startswith('"'):
             cause, remedy = "the quotes are part of the file's name", "Leave them out; spaces need none"

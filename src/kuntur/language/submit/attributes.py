@@ -2,6 +2,7 @@
 
 from kuntur.classad import engine
 from kuntur.language import values
+from kuntur.language.arguments import FENCE
 from kuntur.language.mistakes import BadValue
 from kuntur.language.submit import files, futility, policy, program, resources, series
 from kuntur.language.submit.commands import COMMANDS
@@ -65,6 +66,10 @@ def _port(text: str) -> str:
     return str(port)
 
 
+def _custom_value(text: str) -> str:
+    return series.string(text[1:-1]) if text.startswith(FENCE) else series.expression(text)
+
+
 def _set_custom_attributes(draft: Draft) -> None:
     for name in draft.family(_CUSTOM_PREFIX):
         attribute = name[len(_CUSTOM_PREFIX) :]
@@ -75,5 +80,5 @@ def _set_custom_attributes(draft: Draft) -> None:
             )
         # The clauses of Requirements depend on what a request comes to.
         may_keep_marks = not attribute.lower().startswith("request")
-        texts = draft.read(name, series.expression, marks=may_keep_marks)
+        texts = draft.read(name, _custom_value, marks=may_keep_marks)
         draft.set(attribute, texts if all(texts) else [text or "undefined" for text in texts])

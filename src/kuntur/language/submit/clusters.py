@@ -24,12 +24,19 @@ from kuntur.protocol.jobs import ABSENT, JOBS_PER_SUBMISSION_MAX, Ad, ClusterSpe
 
 QUEUE_STATEMENT = re.compile(r"(?:queue|iterate)(?:\s+(.*))?", re.IGNORECASE | re.DOTALL)
 
+FROM_PYTHON = "<python>"
+
 _COMMAND_LINE = "<command line>"
 _DEFINING_A_CLUSTER = (*SPELLINGS["executable"], *SPELLINGS["universe"])
 
 
 class Options(NamedTuple):
-    """`assignments` come before each file, `appended` before each `queue`, and `queue` after a file."""
+    """`assignments` come before each file, `appended` before each `queue`, and `queue` after a file.
+
+    `commands` are like `appended`, but as names and values that are not read as lines. `items` stand for a
+    queue statement after the file. A file that has none, and is given none, makes one job unless it
+    `needs_queue`.
+    """
 
     assignments: Sequence[str] = ()
     appended: Sequence[str] = ()
@@ -39,6 +46,9 @@ class Options(NamedTuple):
     check_files: bool = True
     allow_crlf_script: bool = False
     warn_of_unused: bool = True
+    commands: Sequence[tuple[str, str]] = ()
+    items: Items | None = None
+    needs_queue: bool = True
 
 
 class _Cluster:
@@ -72,12 +82,16 @@ class ClusterBuilder:
         macros = Macros(self._host, builtin_macros(self._host, self._platform, name))
         reader = Reader(macros, self.warnings)
         _read_definitions(reader, self._options.assignments)
+        # Conditions must see them, but one that adds to the file's own value has to wait for that.
+        _assign(reader, [command for command in self._options.commands if "$" not in command[1]])
         jobs_before, statements = self._jobs, 0
         variables: dict[str, Location] = {}
         for line in self._statements(reader, text, name):
             _read_definitions(reader, self._options.appended)
+            _assign(reader, self._options.commands)
             with located(line.where):
-                items = QueueStatement(macros, self.warnings, line.where).read(line.text, line.rest)
+                statement = QueueStatement(macros, self.warnings, line.where)
+                items = self._options.items or statement.read(line.text, line.rest)
                 self._add(macros, items, line.where, name)
             variables |= dict.fromkeys(items.names, line.where)
             statements += 1
@@ -105,16 +119,23 @@ class ClusterBuilder:
 
     def _statements(self, reader: Reader, text: str, name: str) -> Iterator[OtherLine]:
         """The `queue` statements, each without its first word."""
+        has_own = False
         for line in reader.read(Lines(text, name)):
             statement = QUEUE_STATEMENT.fullmatch(line.text)
             if statement is None:
                 raise advice.not_understood(line.text).at(line.where)
             if self._options.queue is not None:
                 raise InputError(line.where, cause="-queue was given too", remedy="Keep one of the two")
+            if self._options.items:
+                cause = "this queue statement says which jobs to make, and so does count= or items="
+                raise InputError(line.where, cause=cause, remedy="Keep one of the two")
+            has_own = True
             yield line._replace(text=statement[1] or "")
         if self._options.queue is not None:
             first, _, rest = self._options.queue.partition("\n")
             yield OtherLine(first, Location(_COMMAND_LINE), Lines(rest, _COMMAND_LINE))
+        elif self._options.items or not (has_own or self._options.needs_queue):
+            yield OtherLine("", Location(name), Lines("", name))
 
     def _number(self, index: int) -> int:
         while len(self._numbers) <= index:
@@ -171,6 +192,12 @@ class ClusterBuilder:
         self._length += sum(map(len, chain(own.values(), *(column.values for column in columns.values()))))
         check_total_length(self._length)
         return JobBlock(sweep.first, sweep.count, sweep.repeat, own, columns)
+
+
+def _assign(reader: Reader, commands: Sequence[tuple[str, str]]) -> None:
+    for name, value in commands:
+        with located(where := Location(FROM_PYTHON)):
+            reader.assign(name, value, where)
 
 
 def _read_definitions(reader: Reader, definitions: Sequence[str]) -> None:

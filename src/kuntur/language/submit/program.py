@@ -160,10 +160,12 @@ def _set_arguments(draft: Draft) -> None:
 def _are_tidy(texts: list[str]) -> bool:
     """Words with no quotes and one space between them need no splitting and joining, which takes time."""
     together = f" {' '.join(texts)} "
-    return not any(untidy in together for untidy in ("  ", '"', "'", "\t", "\r", "\n"))
+    return not any(untidy in together for untidy in ("  ", '"', "'", "\t", "\r", "\n", syntax.FENCE))
 
 
 def _arguments(text: str) -> Ad:
+    if text.startswith(syntax.FENCE):
+        return {"Arguments": string(syntax.join_new_arguments(syntax.split_fenced(text)))}
     if text.startswith('"'):
         words = syntax.split_new_arguments(syntax.unwrap_new_syntax(text))
         return {"Arguments": string(syntax.join_new_arguments(words))}
@@ -172,7 +174,7 @@ def _arguments(text: str) -> Ad:
 
 
 def _warn_of_idle_quotes(draft: Draft, texts: list[str]) -> None:
-    old_style = (text for text in texts if not text.startswith('"'))
+    old_style = (text for text in texts if not text.startswith(('"', syntax.FENCE)))
     if quoted := next(filter(_GROUPED_AS_FOR_A_SHELL.search, old_style), None):
         shown = with_macros_for_marks(quoted)
         draft.warn(
@@ -196,7 +198,9 @@ _Variables = tuple[tuple[str, str], ...]
 
 
 def _given_variables(text: str) -> _Variables:
-    if text.startswith('"'):
+    if text.startswith(syntax.FENCE):
+        variables = syntax.split_fenced_environment(text)
+    elif text.startswith('"'):
         variables = syntax.split_environment(syntax.unwrap_new_syntax(text))
     else:
         variables = syntax.split_old_environment(text)
