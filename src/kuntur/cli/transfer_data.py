@@ -1,7 +1,5 @@
 """`kuntur transfer_data`, which collects the outputs of jobs that were submitted with -spool."""
 
-from itertools import groupby, islice
-
 from msgspec.structs import replace
 
 from kuntur.cli import selecting
@@ -11,8 +9,6 @@ from kuntur.client.spool import fetch_outputs
 from kuntur.errors import KunturError
 from kuntur.protocol.api import JobQuery
 from kuntur.protocol.jobs import SPOOLED, Status
-
-JOBS_PER_TRANSFER = 5000
 
 SYNTAX = Syntax(
     "transfer_data",
@@ -38,10 +34,7 @@ def main(argv: list[str]) -> int:
     if not found:
         raise KunturError("No job in the queue matches and was submitted with -spool. See `kuntur q`.")
     print("Fetching data files...")
-    for cluster, parts in groupby(found, lambda rows: rows.cluster):
-        ads = (ad for rows in parts for ad in rows.ads())
-        while batch := list(islice(ads, JOBS_PER_TRANSFER)):
-            fetch_outputs(pool.connection, cluster, batch)
+    fetch_outputs(pool.connection, found)
     if unfinished := sum(rows.count for rows in found if rows.shared["JobStatus"] != str(Status.COMPLETED)):
         advise(f"Not completed yet: {count_of(unfinished, 'job')}. Collect again later.")
     return 0

@@ -5,6 +5,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from itertools import groupby, islice
 
 from msgspec.structs import replace
 
@@ -13,7 +14,7 @@ from kuntur.client.connection import Connection
 from kuntur.core import files, spool
 from kuntur.errors import KunturError
 from kuntur.protocol import api
-from kuntur.protocol.jobs import SPOOLED, Ad, ClusterSpec
+from kuntur.protocol.jobs import SPOOLED, Ad, ClusterSpec, JobRows
 from kuntur.protocol.transfer import Done, Failed, File, Folder, WriteOutputs
 from kuntur.transfer import outputs
 from kuntur.transfer.connect import Opened, open_transfer
@@ -22,6 +23,7 @@ from kuntur.transfer.receiving import Writer, write_stream
 from kuntur.transfer.sending import Listing, send_stream
 from kuntur.transfer.temporaries import Temporaries
 
+JOBS_PER_TRANSFER = 5000
 TRIES = 5
 RETRY_SECONDS = 1.0
 END_OF_EVENT = b"\n...\n"
@@ -56,9 +58,15 @@ def _sources(ad: Ad) -> list[bytes]:
     return [given.source for given in files.plan_files(TextScope(ad)).inputs]
 
 
-def fetch_outputs(connection: Connection, cluster: int, ads: list[Ad]) -> None:
+def fetch_outputs(connection: Connection, jobs: list[JobRows]) -> None:
     """Puts the jobs' outputs where their submit file said, each whole, and adds to their logs."""
+    for cluster, parts in groupby(jobs, lambda rows: rows.cluster):
+        ads = (ad for rows in parts for ad in rows.ads())
+        while batch := list(islice(ads, JOBS_PER_TRANSFER)):
+            _fetch_batch(connection, cluster, batch)
 
+
+def _fetch_batch(connection: Connection, cluster: int, ads: list[Ad]) -> None:
     def receive(courier: Opened) -> Done | Failed:
         collection = _Collection(ads)
         try:
