@@ -1,6 +1,6 @@
 """Which of a job's checkpoints count. One does from the commit that records it, and two are kept."""
 
-from kuntur.core import spool, values, wording
+from kuntur.core import marks, spool, values, wording
 from kuntur.core.job import Job
 from kuntur.core.queue import succeeded
 from kuntur.core.state import State
@@ -8,8 +8,8 @@ from kuntur.protocol import joblog
 from kuntur.protocol.courier import FilePlan, Grant, Input, PruneCheckpoints, Redeem, Saved
 from kuntur.protocol.jobs import Status
 from kuntur.protocol.link import DAMAGE, Hold, HoldCode, Kept, TakeCheckpoint
-from kuntur.protocol.records import Checkpoint, Phase, Run, Span
-from kuntur.units import period
+from kuntur.protocol.records import Checkpoint, Mark, Phase, Run, Span
+from kuntur.units import period, size
 
 GENERATIONS = 2
 # A resumed run that fails sooner than this may have been given a checkpoint that its program cannot read.
@@ -91,6 +91,7 @@ def on_saved(state: State, report: Saved) -> None:
         newest = Checkpoint(run.id, report.number, int(state.now.wall), report.size, run.node, serial)
         _keep(state, span, run.node, [newest, *earlier][:GENERATIONS], (run.id, report.number))
         span.checkpoints_taken += 1
+        marks.note(span, Mark(newest.time, "checkpoint", size(report.size)))
         run.saved, run.checkpoint_wanted = report.number, False
         state.save(run)
     state.order(state.machines[run.host.life].link, Kept(run.id, run.saved))

@@ -8,7 +8,7 @@ from kuntur.core.state import Caller, State
 from kuntur.errors import KunturError
 from kuntur.protocol.access import Enrol, Issue, Kind
 from kuntur.protocol.courier import CutOff
-from kuntur.protocol.records import Credential
+from kuntur.protocol.records import BrowserUse, Credential
 
 ID_BYTES = 6
 RANDOM_BYTES = ID_BYTES + 20
@@ -21,14 +21,22 @@ def _digest(token: str) -> bytes:
     return hashlib.sha256(token.encode(errors="replace")).digest()
 
 
-def find(state: State, token: str, kind: Kind) -> Credential | None:
+def find(state: State, token: str, kind: Kind, browser: BrowserUse = "") -> Credential | None:
     credential = state.credentials.get(token.partition(".")[0])
-    if credential is None or credential.kind != kind or _has_expired(state, credential):
+    if (
+        credential is None
+        or (credential.kind, credential.browser) != (kind, browser)
+        or _has_expired(state, credential)
+    ):
         return None
     return credential if hmac.compare_digest(credential.digest, _digest(token)) else None
 
 
 def _has_expired(state: State, credential: Credential) -> bool:
+    if credential.parent:
+        parent = state.credentials.get(credential.parent)
+        if parent is None or _has_expired(state, parent):
+            return True
     return credential.expires is not None and credential.expires <= state.now.wall
 
 
@@ -45,7 +53,7 @@ def issue(state: State, caller: Caller, request: Issue, random: bytes) -> str:
     if own >= CREDENTIALS_PER_NAME_MAX:
         raise KunturError(f"{user} has {CREDENTIALS_PER_NAME_MAX} credentials already. Revoke some first.")
     is_admin = request.kind == "user" and (request.is_admin or not state.settings.multi_user)
-    return _add(state, random, request.kind, user, is_admin=is_admin, seconds=request.seconds)
+    return add(state, random, request.kind, user, is_admin=is_admin, seconds=request.seconds)
 
 
 def enrol(state: State, invite: str, request: Enrol, random: bytes) -> str | None:
@@ -55,10 +63,10 @@ def enrol(state: State, invite: str, request: Enrol, random: bytes) -> str | Non
         return None
     if len(state.credentials) >= CREDENTIALS_MAX:
         raise KunturError(f"The pool has {CREDENTIALS_MAX:,} credentials. Revoke those of departed workers.")
-    return _add(state, random, "worker", request.name, invite=invitation.id)
+    return add(state, random, "worker", request.name, invite=invitation.id)
 
 
-def _add(
+def add(
     state: State,
     random: bytes,
     kind: Kind,
@@ -67,11 +75,15 @@ def _add(
     is_admin: bool = False,
     seconds: int | None = None,
     invite: str = "",
+    browser: BrowserUse = "",
+    parent: str = "",
 ) -> str:
     identity, wall = random[:ID_BYTES].hex(), int(state.now.wall)
     token = f"{identity}.{random[ID_BYTES:].hex()}"
     expires = None if seconds is None else wall + 1 + seconds
-    credential = Credential(identity, kind, name, _digest(token), wall, expires, is_admin, invite)
+    credential = Credential(
+        identity, kind, name, _digest(token), wall, expires, is_admin, invite, browser, parent
+    )
     state.credentials[identity] = state.journal.changes.credentials[identity] = credential
     return token
 
@@ -101,7 +113,7 @@ def revoke(state: State, caller: Caller, target: str) -> list[Credential]:
     invites = {credential.invite for credential in named}
     named += [held for held in visible if held.id in invites]
     for credential in named:
-        _delete(state, credential)
+        delete(state, credential)
         if credential.kind == "user":
             spool_access.withdraw_tickets(state, credential.name)
         else:
@@ -109,7 +121,7 @@ def revoke(state: State, caller: Caller, target: str) -> list[Credential]:
     return named
 
 
-def _delete(state: State, credential: Credential) -> None:
+def delete(state: State, credential: Credential) -> None:
     del state.credentials[credential.id]
     state.journal.changes.credentials[credential.id] = None
 
@@ -130,4 +142,4 @@ def _shut_out(state: State, identity: str) -> None:
 
 def expire(state: State) -> None:
     for credential in [held for held in state.credentials.values() if _has_expired(state, held)]:
-        _delete(state, credential)
+        delete(state, credential)

@@ -64,6 +64,8 @@ def _on_node_ended(state: State, job: Job, run: Run, report: Ended) -> None:
 def _on_exit(state: State, job: Job, run: Run, exit: joblog.Exit) -> None:
     run.exit = job.span.exit = exit
     machine, has_failed = state.machines[run.host.life], not succeeded(job, exit)
+    if has_failed:
+        state.chronicle.note_failure(run, f"The job {wording.outcome(exit)}", state.now)
     if has_failed and run.seconds_lived < QUICK_SECONDS:
         state.health.on_quick_failure(
             machine, run.cluster, f"({run.cluster}.{run.proc}) {wording.outcome(exit)}"

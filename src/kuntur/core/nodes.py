@@ -115,6 +115,8 @@ def note_end(state: State, job: Job, run: Run, outcome: str, addition: str = "",
     text = outcome[:OUTCOME_LENGTH_MAX] + addition[:OUTCOME_LENGTH_MAX]
     end = NodeEnd(run.node, run.proc, text, run.exit, failed)
     gang.ends.append(end)
+    if failed:
+        state.chronicle.note_failure(run, f"Node {run.node} {text}", state.now)
     sent = run.manifest.size if run.manifest else 0
     state.log(
         job,

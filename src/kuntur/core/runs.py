@@ -28,6 +28,7 @@ from kuntur.protocol.link import (
     Fate,
     Forget,
     Hold,
+    HoldCode,
     Start,
     Stop,
     Suspend,
@@ -40,6 +41,8 @@ LEASE_SECONDS_LEAST = 20
 CHIRP = "chirp"
 SETBACKS_KEPT = 10
 SETBACK_REASON_MAX = 500
+# The early ends that may say something about the machine.
+_MISHAPS = (VacateCode.LOST, VacateCode.WORKER_ERROR, VacateCode.NOT_STARTED, HoldCode.CANNOT_START)
 
 
 def begin(state: State, job: Job, match: Match, not_before: float) -> None:
@@ -282,6 +285,8 @@ def evict(state: State, job: Job | None, run: Run, cause: Hold, exit: joblog.Exi
 def end_early(state: State, job: Job | None, run: Run, cause: Hold, exit: joblog.Exit | None = None) -> None:
     """Drops a run that does not complete its job. What becomes of the job is left to the caller."""
     drop(state, run)
+    if cause.code in _MISHAPS:
+        state.chronicle.note_failure(run, cause.reason, state.now)
     if job is None:
         return
     job.run = None

@@ -8,7 +8,8 @@ from enum import Enum
 
 from msgspec import Struct
 
-from kuntur.core import files, spool
+from kuntur.core import files, marks, spool
+from kuntur.core.chronicle import Chronicle
 from kuntur.core.clock import Now
 from kuntur.core.health import Health
 from kuntur.core.job import Job
@@ -120,6 +121,7 @@ class State:
         self.spool_tickets: dict[str, tuple[Grant, tuple[bool, Cargo], float]] = {}
         self.watch = Watch()
         self.health = Health()
+        self.chronicle = Chronicle()
         self.stalled: dict[tuple[str, Stuck], list[Jobs]] = {}
         self.first_latent: dict[int, int] = {}
         self.head_runs = 0
@@ -150,6 +152,8 @@ class State:
         span = job.span
         if not callable(event):
             self.mailroom.on_event(job, event, self.settings.mail, self.now)
+            if marks.note_event(span, event, self.now.wall):
+                self.queue.touch(span)
 
         def look(proc: int) -> tuple[bytes, AnyEvent] | None:
             job.proc = proc

@@ -62,14 +62,18 @@ class Inquiry:
         self._others = 0
         self._idle: dict[object, Answer] = {}
 
-    def add(self, job: Job, ranges: Ranges) -> Iterator[None]:
-        """Yields wherever the caller may pause, so `job` must be frozen."""
+    def add(self, job: Job, ranges: Ranges) -> Iterator[tuple[int, int]]:
+        """Yields wherever the caller may pause, so `job` must be frozen.
+
+        Each time it says how many more jobs it has answered for, and how many of those it had to look at.
+        """
         for start, stop in ranges:
             while start < stop:
                 answer, end = job.stretch(start, stop, self._answer)
+                looked_at = end - start if job.varied else 1
                 self._count(job, answer, start, end)
+                yield end - start, looked_at
                 start = end
-                yield
 
     def _count(self, job: Job, answer: Answer, start: int, stop: int) -> None:
         key, count = (job.span.status, answer.kind), stop - start

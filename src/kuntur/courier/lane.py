@@ -19,6 +19,7 @@ from kuntur.protocol.courier import (
     Published,
 )
 from kuntur.protocol.link import HoldCode
+from kuntur.protocol.peek import Read
 from kuntur.protocol.transfer import (
     LARGE_BYTES,
     LARGE_FILES_MAX,
@@ -35,6 +36,7 @@ from kuntur.protocol.transfer import (
     Written,
 )
 from kuntur.system import mounts
+from kuntur.system.peek import read_piece
 from kuntur.system.wire import Wire
 from kuntur.transfer import calls, lanes, outputs
 from kuntur.transfer.blocks import Inventory, digest_of
@@ -46,7 +48,16 @@ from kuntur.transfer.sending import Listing
 from kuntur.transfer.temporaries import Temporaries, path_of
 
 Order = (
-    AppendLog | Publish | Discard | PruneCheckpoints | ReadInputs | WriteOutputs | Abandon | FileCall | Follow
+    AppendLog
+    | Publish
+    | Discard
+    | PruneCheckpoints
+    | ReadInputs
+    | WriteOutputs
+    | Abandon
+    | FileCall
+    | Follow
+    | Read
 )
 
 _purposes = msgpack.Decoder(Purpose)
@@ -96,6 +107,9 @@ class Lane:
             case FileCall():
                 calls.at(order.path)
                 return remote_files.perform(order)
+            case Read():
+                calls.at(order.path)
+                return read_piece(order.path, order.window)
             case PruneCheckpoints():
                 calls.at(order.folder)
                 spool.prune_checkpoints(order)

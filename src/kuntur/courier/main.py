@@ -37,6 +37,7 @@ from kuntur.protocol.courier import (
     Publish,
 )
 from kuntur.protocol.mail import SendMail
+from kuntur.protocol.peek import Answer, ReadFile
 from kuntur.system import children, locks
 from kuntur.system.logs import start_logging
 from kuntur.system.wire import Broken, Wire
@@ -45,7 +46,9 @@ ACTIVITY_SECONDS = 1.0
 GLANCE_SECONDS = 0.25
 DESCRIPTORS = 1 << 16
 
-_orders: msgpack.Decoder[CourierOrder | SendMail] = msgpack.Decoder(CourierOrder | SendMail)
+_orders: msgpack.Decoder[CourierOrder | SendMail | ReadFile] = msgpack.Decoder(
+    CourierOrder | SendMail | ReadFile
+)
 
 
 class Courier:
@@ -71,6 +74,8 @@ class Courier:
                     self._forget_runs(order)
                 elif isinstance(order, AppendLog):
                     _in_thread(lambda order: self._report(orders.append(self._router, order)), order)
+                elif isinstance(order, ReadFile):
+                    _in_thread(lambda order: self._report(orders.read_file(self._router, order)), order)
                 elif isinstance(order, SendMail):
                     _in_thread(self._send_mail, order)
                 elif isinstance(order, Publish):
@@ -160,7 +165,7 @@ class Courier:
                 self._router.table.mount_of(os.fsencode(path)), ()
             ).connection.close()
 
-    def _report(self, report: CourierReport) -> None:
+    def _report(self, report: CourierReport | Answer) -> None:
         with self._sending, suppress(Broken):
             self._scheduler.send(report)
 

@@ -26,11 +26,13 @@ from kuntur.protocol.courier import (
     Rename,
 )
 from kuntur.protocol.link import Hold, HoldCode
+from kuntur.protocol.peek import Answer, Piece, ReadFile
 from kuntur.protocol.transfer import Abandon, WriteOutputs
 from kuntur.transfer.sending import RECEIPTS
 from kuntur.transfer.temporaries import path_of
 
 LANE_RETRY_SECONDS = 0.5
+READ_SECONDS = 10.0
 # The busier a log, the longer its receipt is held back, so that more entries share the next write and sync.
 PAUSE_SECONDS_PER_ENTRY = 0.003
 PAUSE_SECONDS_MAX = 0.12
@@ -38,6 +40,7 @@ PAUSE_SECONDS_MAX = 0.12
 log = logging.getLogger(__name__)
 _log_receipts = msgpack.Decoder(LogWritten)
 _publications = msgpack.Decoder(Published)
+_pieces = msgpack.Decoder(Piece)
 
 
 def append(router: Router, order: AppendLog) -> LogWritten:
@@ -54,6 +57,21 @@ def append(router: Router, order: AppendLog) -> LogWritten:
     if len(order.entries) < ORDER_ROWS:
         time.sleep(min(PAUSE_SECONDS_PER_ENTRY * (len(order.entries) - 1), PAUSE_SECONDS_MAX))
     return receipt
+
+
+def read_file(router: Router, order: ReadFile) -> Answer:
+    deadline = time.monotonic() + READ_SECONDS
+
+    def attend() -> None:
+        if time.monotonic() > deadline:
+            raise Stuck(order.read.path)
+
+    try:
+        with Trip(router, order.owner, attend=attend).stream_for(order.read.path) as lane:
+            lane.send(order.read)
+            return Answer(order.call, lane.receive(_pieces))
+    except OSError as error:
+        return Answer(order.call, Piece(error=readable(str(error))[:2000]))
 
 
 def publish(router: Router, order: Publish, attend: Callable[[], None] = lambda: None) -> Published:

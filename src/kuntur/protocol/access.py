@@ -67,7 +67,7 @@ class Issued(Struct, frozen=True):
 
 class CredentialInfo(Struct, frozen=True):
     id: str
-    kind: Kind
+    kind: Literal[Kind, "browser"]
     name: str
     is_admin: bool
     made: int

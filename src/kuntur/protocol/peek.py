@@ -64,7 +64,15 @@ class Answer(Struct, frozen=True, tag=True, array_like=True):
 
 
 class Read(Struct, frozen=True, tag=True, array_like=True):
-    """Asks a porter for a Piece."""
+    """Asks a porter or a lane for a Piece."""
 
     path: bytes
     window: Window
+
+
+class ReadFile(Struct, frozen=True, tag=True, array_like=True):
+    """Asks the courier for a Piece of a file on the submit side, read as `owner`. It sends an Answer."""
+
+    call: int
+    owner: str
+    read: Read

@@ -43,6 +43,17 @@ class Setback(Struct, frozen=True, array_like=True):
     cause: Hold
 
 
+MarkKind = Literal["disconnected", "reconnected", "suspended", "continued", "held", "released", "checkpoint"]
+
+
+class Mark(Struct, frozen=True, array_like=True):
+    """A moment in a job's life. `detail` is the reason, or a checkpoint's size in words."""
+
+    time: int
+    kind: MarkKind
+    detail: str = ""
+
+
 class NodeEnd(Struct, frozen=True, array_like=True):
     """`outcome` completes "Node 1 ...". A node that we stopped has not `failed`."""
 
@@ -128,6 +139,7 @@ class Span(Struct, omit_defaults=True, gc=False):
     suspensions: int = 0
     suspended_seconds: float = 0.0
     gang: Gang | None = None
+    marks: tuple[Mark, ...] = ()
 
     @property
     def count(self) -> int:
@@ -240,8 +252,14 @@ class Reservation(Struct, omit_defaults=True):
     used: bool = False
 
 
+BrowserUse = Literal["", "link", "session"]
+
+
 class Credential(Struct, frozen=True, omit_defaults=True):
-    """`name` is the worker, the token's user or the invite's maker. `invite` is how a worker came in."""
+    """`name` is the worker, the token's user or the invite's maker. `invite` is how a worker came in.
+
+    A user's credential for a `browser` is good for nothing else, and only while its `parent` token is.
+    """
 
     id: str
     kind: Literal["invite", "worker", "user"]
@@ -251,6 +269,8 @@ class Credential(Struct, frozen=True, omit_defaults=True):
     expires: int | None = None
     is_admin: bool = False
     invite: str = ""
+    browser: BrowserUse = ""
+    parent: str = ""
 
 
 class LogKey(Struct, frozen=True, array_like=True):

@@ -1,6 +1,7 @@
 """Keeps a courier running, and passes it orders and the connections that carry file data."""
 
 import asyncio
+import itertools
 import logging
 import socket
 from collections import deque
@@ -19,11 +20,14 @@ from kuntur.protocol.courier import (
     TransferLimits,
 )
 from kuntur.protocol.mail import SendMail
+from kuntur.protocol.peek import Answer, Piece, Read, ReadFile
 from kuntur.scheduler.engine import Engine
 from kuntur.system import children
 from kuntur.system.async_wire import AsyncWire
 
 RESTART_SECONDS = 0.2
+READ_SECONDS = 5.0
+READS_PER_OWNER_MAX = 16
 
 log = logging.getLogger(__name__)
 
@@ -32,9 +36,11 @@ class CourierLink:
     def __init__(self, engine: Engine, settings: CourierSettings) -> None:
         self._engine = engine
         self._settings = settings
-        self._wire: AsyncWire[CourierReport] | None = None
-        self._next_wires: deque[AsyncWire[CourierReport]] = deque()
+        self._wire: AsyncWire[CourierReport | Answer] | None = None
+        self._next_wires: deque[AsyncWire[CourierReport | Answer]] = deque()
         self._door: socket.socket | None = None
+        self._calls = itertools.count(1)
+        self._reads: dict[int, tuple[str, asyncio.Future[Piece]]] = {}
         engine.performers |= dict.fromkeys((*get_args(CourierOrder), SendMail), self._order)
         engine.performers[SwitchCourier] = self._switch
 
@@ -48,7 +54,7 @@ class CourierLink:
                 json.encode(self._settings).decode(),
                 shares_session=True,
             )
-            wire = AsyncWire(msgpack.Decoder(CourierReport), self._engine.handle)
+            wire = AsyncWire(msgpack.Decoder(CourierReport | Answer), self._hear)
             try:
                 await wire.attach(ours)
                 self._next_wires.append(wire)
@@ -62,6 +68,29 @@ class CourierLink:
                 "The courier ended with status %s. Starting another.", await asyncio.to_thread(courier.wait)
             )
             await asyncio.sleep(RESTART_SECONDS)
+
+    def _hear(self, report: CourierReport | Answer) -> None:
+        if not isinstance(report, Answer):
+            self._engine.handle(report)
+        elif (waiting := self._reads.get(report.call)) and not waiting[1].done():
+            waiting[1].set_result(report.piece)
+
+    async def read(self, owner: str, read: Read) -> Piece:
+        """A piece of a user's file, which a lane reads with that user's rights."""
+        if (
+            self._wire is None
+            or sum(name == owner for name, _ in self._reads.values()) >= READS_PER_OWNER_MAX
+        ):
+            return Piece(error="the pool is busy with other such requests")
+        call = next(self._calls)
+        _, answer = self._reads[call] = owner, asyncio.Future[Piece]()
+        self._wire.send(ReadFile(call, owner, read))
+        try:
+            return await asyncio.wait_for(answer, READ_SECONDS)
+        except TimeoutError:
+            return Piece(error="its file system does not answer")
+        finally:
+            del self._reads[call]
 
     def set_limits(self, limits: TransferLimits) -> None:
         """Replaces the courier, which costs a transfer no more than a moment."""

@@ -164,7 +164,6 @@ class Store:
 
     def load(self) -> Snapshot:
         with self._transaction("read"):
-            self._db.execute("DELETE FROM failures WHERE cluster NOT IN (SELECT cluster FROM spans)")
             counters = self._records(Counters, "SELECT record FROM meta WHERE name = 'counters'")
             backlogs = self._db.execute("SELECT owner, path, count(*) FROM outbox GROUP BY owner, path")
             return Snapshot(
@@ -174,7 +173,7 @@ class Store:
                     ClusterRecord, "SELECT record FROM clusters WHERE id IN (SELECT cluster FROM spans)"
                 ),
                 self._records(Span, "SELECT record FROM spans"),
-                dict(self._db.execute("SELECT cluster, jobs FROM failures")),
+                dict(self._db.execute("SELECT * FROM failures WHERE cluster IN (SELECT cluster FROM spans)")),
                 self._records(Run, "SELECT record FROM runs"),
                 {LogKey(owner, path): count for owner, path, count in backlogs},
                 {
@@ -228,7 +227,12 @@ class Store:
                     "DELETE FROM clusters WHERE id = ?1 "
                     "AND NOT EXISTS (SELECT 1 FROM history WHERE cluster = ?1) "
                     "AND NOT EXISTS (SELECT 1 FROM spans WHERE cluster = ?1)",
-                    {(span.cluster,) for span in doomed},
+                    clusters := {(span.cluster,) for span in doomed},
+                )
+                self._db.executemany(
+                    "DELETE FROM failures WHERE cluster = ?1 "
+                    "AND NOT EXISTS (SELECT 1 FROM clusters WHERE id = ?1)",
+                    clusters,
                 )
         return len(doomed)
 
@@ -249,3 +253,28 @@ class Store:
         """In ascending order of serial."""
         sql = f"SELECT record FROM history WHERE serial IN ({', '.join('?' * len(serials))}) ORDER BY serial"
         return self._records(Span, sql, *serials)
+
+    def finished_clusters(self, before: int, limit: int) -> list[tuple[int, int]]:
+        """The newest that have no job left in the queue, each with the number that did not succeed."""
+        sql = (
+            "SELECT id, coalesce((SELECT jobs FROM failures WHERE cluster = id), 0) FROM clusters "
+            "WHERE id < ? AND NOT EXISTS (SELECT 1 FROM spans WHERE cluster = id) ORDER BY id DESC LIMIT ?"
+        )
+        with self._explaining("read"):
+            return self._db.execute(sql, (before, limit)).fetchall()
+
+    def history_from(self, cluster: int, proc: int, limit: int) -> list[Span]:
+        """The cluster's spans that hold this job or later ones, in the order of procs."""
+        sql = "SELECT record FROM history WHERE cluster = ? AND stop > ? ORDER BY stop LIMIT ?"
+        return self._records(Span, sql, cluster, proc, limit)
+
+    def history_sample(self, cluster: int, size: int) -> tuple[list[Span], int]:
+        """About `size` of the cluster's spans, with its latest, and how many it has."""
+        with self._explaining("read"):
+            sql = "SELECT count(*), max(serial) FROM history WHERE cluster = ?"
+            count, latest = self._db.execute(sql, (cluster,)).fetchone()
+            # By a hash, since every n-th job of a sweep may have the same parameters.
+            sql = "SELECT serial FROM history WHERE cluster = ? AND (serial % 1000003 * 618035) % 1000003 < ?"
+            chosen = self._db.execute(sql, (cluster, 1000003 * size / max(count, 1)))
+            serials = {serial for (serial,) in chosen} | ({latest} if count else set())
+        return self.history(sorted(serials)), count
