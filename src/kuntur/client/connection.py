@@ -4,7 +4,7 @@ import http.client
 import os
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import TypeVar
 
@@ -93,10 +93,15 @@ class Connection:
                 interruption = error
                 time.sleep(RETRY_PAUSE_SECONDS)
 
-    def stream(self, path: str, request: object, line: type[T]) -> Iterator[T]:
+    def stream(
+        self, path: str, request: object, line: type[T], *, opened: Callable[[int], None] | None = None
+    ) -> Iterator[T]:
+        """`opened` is given the socket's descriptor, with which another thread can end the stream."""
         decoder = json.Decoder(line)
         try:
             with self._send(path, request) as response:
+                if opened:
+                    opened(response.fileno())
                 pending = b""
                 while data := response.read1(1 << 20):
                     whole, _, pending = (pending + data).rpartition(b"\n")

@@ -1,11 +1,15 @@
 """A pool as its users see it: one method for each route of the HTTP API."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
-from kuntur.client.connection import Connection
+from kuntur.client.connection import RESTART_SECONDS, Connection
 from kuntur.protocol import api
 from kuntur.protocol.jobs import Ad, ClusterSpec, JobRows
+
+if TYPE_CHECKING:
+    from kuntur.client.following import Feed
 
 
 class Pool:
@@ -42,6 +46,20 @@ class Pool:
 
     def progress(self, clusters: list[int], wait: float = 0.0) -> api.Progress:
         return self.connection.call("/v1/progress", api.ProgressQuery(clusters, wait), api.Progress)
+
+    def follow(
+        self,
+        selection: api.Selection,
+        *,
+        dag: int | None = None,
+        patience: float = RESTART_SECONDS,
+        wake: Callable[[], None] = lambda: None,
+    ) -> "Feed":
+        """Jobs that have already left the queue are included if they are named by id."""
+        from kuntur.client.following import Feed  # Short commands need no threads.
+        from kuntur.protocol.updates import Follow
+
+        return Feed(self.connection, Follow(selection, dag), patience, wake)
 
     def drain(self, request: api.Drain) -> api.Draining:
         return self.connection.call("/v1/drains", request, api.Draining)

@@ -54,7 +54,7 @@ class Queue:
     """`changed` has the (cluster, start, stop) of jobs that policy must look at again, with their status.
 
     `latent` counts the jobs of each cluster that no total includes yet. `departed` has the owners and spans
-    of jobs that have left checkpoints behind.
+    of jobs that have left checkpoints behind, and `retired` all that have left since the last commit.
     """
 
     def __init__(self, snapshot: Snapshot, journal: Journal, pool: str) -> None:
@@ -66,6 +66,7 @@ class Queue:
         self.changed: dict[tuple[int, int, int], Status] = {}
         self.latent: Counter[int] = Counter()
         self.departed: list[tuple[str, Span]] = []
+        self.retired: list[Job] = []
         self.current_runs: dict[tuple[int, int], Run] = {}
         self.gang_runs: dict[int, dict[int, Run]] = {}
         self.has_freed_spool = False
@@ -194,6 +195,7 @@ class Queue:
         self.current_runs.pop((span.cluster, span.start), None)
         changes.spans[span.cluster, span.stop] = None
         changes.history.append(span)
+        self.retired.append(Job(self.clusters[span.cluster], span))
         self._count(span, -span.count)
         if not any(self.cluster_totals[span.cluster].values()) and span.cluster not in self.latent:
             cluster = self.clusters[span.cluster]

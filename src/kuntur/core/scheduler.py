@@ -26,6 +26,7 @@ from kuntur.core import (
     stalls,
 )
 from kuntur.core.clock import Now
+from kuntur.core.job import Job
 from kuntur.core.matching import GangMatch
 from kuntur.core.outbox import Refilled
 from kuntur.core.state import Effect, Send, Settings, State, SwitchCourier, Timer
@@ -55,6 +56,7 @@ Event = (
 class Batch(Struct, frozen=True):
     changes: Changes | None
     effects: list[Effect]
+    retired: list[Job] = []
 
 
 def start(settings: Settings, snapshot: Snapshot, now: Now) -> State:
@@ -192,4 +194,5 @@ def drain(state: State, now: Now) -> Batch:
     if changes == Changes():
         return Batch(None, effects)
     changes.counters = replace(state.counters)
-    return Batch(changes, effects)
+    retired, state.queue.retired = state.queue.retired, []
+    return Batch(changes, effects, retired)

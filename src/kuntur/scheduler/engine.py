@@ -31,11 +31,12 @@ def now() -> Now:
 
 
 class Engine:
-    """`performers` carry out the effects, by type."""
+    """`performers` carry out the effects, by type. `observers` see each batch before it is committed."""
 
     def __init__(self, settings: Settings, store: Store) -> None:
         self.state = core.start(settings, store.load(), now())
         self.performers: dict[type, Callable[[Any], None]] = {}
+        self.observers: list[Callable[[core.Batch], None]] = []
         self._store = store
         self._last_awake = self.state.now.steady
         self._committer = ThreadPoolExecutor(1, "commit")
@@ -99,6 +100,8 @@ class Engine:
             released, self._next_batch = self._next_batch, None
             self._look_at_the_clock()
             batch = core.drain(self.state, self.state.now)
+            for observe in self.observers:
+                observe(batch)
             if batch.changes:
                 await loop.run_in_executor(self._committer, self._store.commit, statements_for(batch.changes))
             for effect in batch.effects:

@@ -1,6 +1,7 @@
 """Searches the jobs that have left the queue, reading the store off the event loop."""
 
 import asyncio
+from bisect import bisect_right
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
@@ -26,13 +27,14 @@ class History:
         )
 
     async def walk(
-        self, selector: Selector, until: Expr | None, oldest_first: bool
+        self, selector: Selector, until: Expr | None, oldest_first: bool, after: int = 0
     ) -> AsyncIterator[tuple[Job, Ranges]]:
-        """Yields after every piece, even an empty one."""
+        """Yields after every piece, even an empty one. Records up to the serial `after` are left out."""
         regions = None if until else selector.regions()
         serials: Sequence[int] = await self._off_loop(
             self._store.history_serials if regions is None else lambda: self._store.history_index(regions)
         )
+        serials = serials[bisect_right(serials, after) :]
         starts = range(0, len(serials), PAGE_SPANS)
         for start in starts if oldest_first else reversed(starts):
             jobs = await self._page(serials[start : start + PAGE_SPANS])
@@ -41,6 +43,9 @@ class History:
                     yield job, ranges
                     if is_last:
                         return
+
+    async def last_serial(self) -> int:
+        return max(0, (await self._off_loop(self._store.history_serials)).stop - 1)
 
     async def _page(self, serials: Sequence[int]) -> list[Job]:
         def read() -> list[Job]:

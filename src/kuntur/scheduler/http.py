@@ -96,7 +96,10 @@ class Pace:
 
 
 async def stream(
-    request: web.Request, lines: AsyncIterator[object], before_sending: Callable[[], Awaitable[None]]
+    request: web.Request,
+    lines: AsyncIterator[object],
+    before_sending: Callable[[], Awaitable[None]],
+    is_live: bool,
 ) -> web.StreamResponse:
     """Sends a JSON value a line, as fast as the client reads them."""
     response = web.StreamResponse(headers={"Content-Type": "application/x-ndjson"})
@@ -113,7 +116,7 @@ async def stream(
         async for line in lines:
             _encoder.encode_into(line, buffer, -1)
             buffer += b"\n"
-            if len(buffer) >= FLUSH_BYTES:
+            if is_live or len(buffer) >= FLUSH_BYTES:
                 await flush()
         await flush()
     except ConnectionError:

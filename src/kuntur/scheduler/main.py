@@ -30,6 +30,7 @@ from kuntur.scheduler.listener import Listener, listen_locally, listen_on_networ
 from kuntur.scheduler.machine_routes import MachineRoutes
 from kuntur.scheduler.routing import guarded
 from kuntur.scheduler.share_routes import ShareRoutes
+from kuntur.scheduler.update_routes import UpdateRoutes
 from kuntur.scheduler.worker_links import WorkerLinks
 from kuntur.settings import Settings
 from kuntur.store.sqlite import Store
@@ -97,6 +98,7 @@ async def serve(
     links = WorkerLinks(engine, gate)
     parts = (
         JobRoutes(engine, history),
+        UpdateRoutes(engine, history),
         ShareRoutes(engine),
         ChirpRoutes(engine, gate),
         ConfigurationRoutes(engine, gate, courier, settings, read_again),

@@ -26,10 +26,14 @@ class Call(Generic[Q]):
 
 @dataclass(frozen=True, slots=True)
 class Lines(Generic[R]):
-    """The answer of a route that streams. `before_sending` waits until the lines so far may be told."""
+    """The answer of a route that streams. `before_sending` waits until the lines so far may be told.
+
+    Lines are gathered into large pieces, unless the stream `is_live`.
+    """
 
     lines: AsyncIterator[R]
     before_sending: Callable[[], Awaitable[None]]
+    is_live: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +58,7 @@ def guarded(binding: Binding, gate: Gate) -> web.RouteDef:
             body = await http.read(request, route.request, route.request_bytes_max)
         answer = await binding.handler(Call(caller, body, request))
         if isinstance(answer, Lines):
-            return await http.stream(request, answer.lines, answer.before_sending)
+            return await http.stream(request, answer.lines, answer.before_sending, answer.is_live)
         return answer if isinstance(answer, web.StreamResponse) else http.reply(answer)
 
     return web.route(route.method, route.path, handle)
