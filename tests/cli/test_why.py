@@ -48,6 +48,14 @@ def test_the_remedy_mends_the_job(shell, line, words):
     assert f"Job {c}.0 exited with code 0 at " in shell.out(f"why {c}")
 
 
+def test_a_removed_job_that_is_left_in_the_queue_can_be_let_go(shell):
+    c = shell.submit("executable = /bin/true", "hold = true", "leave_in_queue = true", "queue")
+    shell.out(f"rm {c}")
+    paste(shell, line_with("To do:", shell.out(f"why {c}")))
+    assert shell.out(f"history {c} -af JobStatus") == "3\n"
+    assert "To do" not in shell.out(f"why {c}")
+
+
 def test_a_start_that_recedes_is_told_from_one_that_comes(shell):
     c = shell.submit("executable = /bin/true", "deferral_time = time() + 9000", "queue")
     paste(shell, line_with("To do:", await_answer(shell, c, "will never start")))

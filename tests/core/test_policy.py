@@ -216,6 +216,42 @@ def test_leave_in_queue_keeps_a_completed_job_while_it_is_true(stage):
     assert [span.status for span in stage.history()] == [Status.COMPLETED] * 2
 
 
+@pytest.mark.parametrize("is_running", [False, True])
+@pytest.mark.parametrize("shape", [{}, {"JobUniverse": 11, "MinHosts": 2}])
+@pytest.mark.parametrize("ending", ["force_remove", "edit", "time"])
+def test_leave_in_queue_keeps_a_removed_job_too(stage, is_running, shape, ending):
+    stage.submit(LeaveJobInQueue="Seen isnt true && time() - EnteredCurrentStatus < 5", **shape, **LOGGED)
+    if is_running:
+        stage.join(cpus=2)
+    stage.act("remove", ids("1"))
+    for run in stage.runs:
+        stage.fail(run, Cause.STOPPED)
+    stage.wait(4)
+    assert (stage.values("1", "JobStatus"), stage.runs, stage.history()) == ([3], [], [])
+
+    if ending == "time":
+        stage.wait(1)
+    else:
+        stage.act(ending, ids("1"), edits={"Seen": "true"})
+    assert [span.status for span in stage.history()] == [Status.REMOVED]
+    assert stage.story().count("Aborted") == 1
+
+
+@pytest.mark.parametrize(("expression", "kept"), [("ProcId == 1", [1]), ("ProcId != 1", [0, 2])])
+def test_removed_jobs_are_left_in_the_queue_one_by_one(stage, expression, kept):
+    stage.submit(3, LeaveJobInQueue=expression)
+    stage.act("remove", ids("1"))
+    stage.settle()
+    assert stage.values("1", "ProcId") == kept
+
+
+def test_leave_in_queue_keeps_no_job_that_never_entered_it(stage):
+    stage.submit(3, LeaveJobInQueue="true", JobMaterializeLimit=1)
+    stage.act("remove", ids("1"))
+    stage.settle()
+    assert (stage.values("1", "ProcId"), sum(span.count for span in stage.history())) == ([0], 2)
+
+
 @pytest.mark.parametrize(
     ("lines", "limits"),
     [

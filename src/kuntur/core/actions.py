@@ -64,7 +64,7 @@ def remove(state: State, job: Job, reason: str) -> None:
         runs.drop(state, run)
     runs.log_after_eviction(state, job, joblog.JobAborted(reason))
     if not (run and run.may_be_alive):
-        state.queue.retire(job.span)
+        runs.retire_removed(state, [job.span])
 
 
 def vacate(state: State, job: Job, why: Hold, *, gently: bool = True) -> None:
@@ -79,6 +79,8 @@ def leave_behind(state: State, job: Job) -> None:
         gangs.leave_behind(state, job.cluster.id)
     elif job.run:
         runs.leave_behind(state, job, job.run)
+    else:
+        state.queue.retire(job.span)
 
 
 def live_runs(state: State, job: Job) -> list[Run]:

@@ -35,7 +35,7 @@ def _take_changes(state: State) -> None:
 
 
 def _applies(keys: set[str], status: Status, has_system_rules: bool) -> bool:
-    return status is Status.COMPLETED or has_system_rules or not policy.PERIODIC_KEYS.isdisjoint(keys)
+    return status in policy.FINAL or has_system_rules or not policy.PERIODIC_KEYS.isdisjoint(keys)
 
 
 def run_slice(state: State) -> None:
@@ -106,7 +106,9 @@ def _carry_out(state: State, span: Span, verdict: Verdict) -> None:
         actions.hold(state, job, verdict.why)
     elif verdict.deed is Deed.RELEASE:
         actions.release(state, job, verdict.why.reason)
-    elif verdict.deed in (Deed.REMOVE, Deed.LET_GO):
+    elif verdict.deed is Deed.REMOVE:
         actions.remove(state, job, verdict.why.reason)
+    elif verdict.deed is Deed.LET_GO:
+        actions.leave_behind(state, job)
     elif verdict.deed is Deed.VACATE:
         actions.vacate(state, job, verdict.why)

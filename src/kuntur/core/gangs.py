@@ -178,7 +178,7 @@ def _conclude(state: State, cluster: int, gang: Gang) -> None:
     if cause := gang.problem or gang.setback or (verdict and verdict.why):
         _evict(state, spans, gang, cause)
         if spans[0].status is Status.REMOVED:
-            _retire(state, spans)
+            runs.retire_removed(state, spans)
         elif verdict and verdict.deed is Deed.REMOVE:
             remove(state, cluster, cause.reason)
         elif spans[0].status is Status.HELD:
@@ -217,6 +217,10 @@ def _complete(state: State, spans: list[Span], gang: Gang) -> None:
         state.log(job, joblog.JobTerminated(gang.exit, report, span.total_cpu, sent, received, int(wall)))
     if not policy.stays_in_queue(state.queue.job(spans[0]), wall):
         _retire(state, spans)
+
+
+def _is_on(leader: Span) -> bool:
+    return leader.gang is not None and leader.gang.ended is None
 
 
 def _retire(state: State, spans: list[Span]) -> None:
@@ -278,7 +282,7 @@ def remove(state: State, cluster: int, reason: str, *, gently: bool = True) -> N
         _retire(state, spans)
         return
     _set_suspended(state, spans[0], False)
-    is_on = spans[0].gang is not None and spans[0].gang.ended is None
+    is_on = _is_on(spans[0])
     for span in spans:
         state.queue.set_status(span, Status.REMOVED, state.now.wall)
         span.remove_reason = reason
@@ -286,14 +290,15 @@ def remove(state: State, cluster: int, reason: str, *, gently: bool = True) -> N
         stop(state, cluster, Hold(reason, VacateCode.REMOVED), gently=gently, fate=Fate.REMOVED)
     _log_after_eviction(state, cluster, joblog.JobAborted(reason))
     if not is_on:
-        _retire(state, spans)
+        runs.retire_removed(state, spans)
 
 
 def leave_behind(state: State, cluster: int) -> None:
     """A removed gang leaves the queue now. Its runs keep their resources until they are known to be gone."""
-    gang = nodes.changing(state, cluster)
-    assert gang.setback is not None
-    _wind_up(state, gang.setback, members_of(state, cluster))
-    _end_without_waiting(state, members_of(state, cluster))
-    _pay_log(state, cluster, gang)
+    if _is_on(nodes.leader(state, cluster)):
+        gang = nodes.changing(state, cluster)
+        assert gang.setback is not None
+        _wind_up(state, gang.setback, members_of(state, cluster))
+        _end_without_waiting(state, members_of(state, cluster))
+        _pay_log(state, cluster, gang)
     _retire(state, state.queue.procs_of(cluster))

@@ -74,6 +74,7 @@ _PERIODIC = {
     Status.COMPLETED: (_REMOVE,),
     Status.REMOVED: (),
 }
+FINAL = (Status.COMPLETED, Status.REMOVED)
 _DURATIONS = frozenset({"allowedjobduration", "allowedexecuteduration"})
 PERIODIC_KEYS = _DURATIONS | {"periodicvacate", "periodichold", "periodicrelease", "periodicremove"}
 EXIT_KEYS = PERIODIC_KEYS | {"onexithold", "onexitremove"}
@@ -97,7 +98,7 @@ def periodic(job: Job, rules: PolicyRules, wall: float) -> Verdict | None:
     span = job.span
     if job.cluster.is_gang and span.start:
         return None  # The first proc speaks for all.
-    if span.status is Status.COMPLETED and not job.is_spooled and not stays_in_queue(job, wall):
+    if _is_left_in_queue(job) and not stays_in_queue(job, wall):
         return Verdict(Deed.LET_GO, Hold("", 0))
     if span.status in ON_A_MACHINE and (overrun := _overrun(job, wall)):
         return Verdict(Deed.HOLD, overrun)
@@ -109,6 +110,14 @@ def periodic(job: Job, rules: PolicyRules, wall: float) -> Verdict | None:
         if verdict := _first_true(job, rules, attribute, deed, wall):
             return verdict
     return None
+
+
+def _is_left_in_queue(job: Job) -> bool:
+    """Whether nothing but leave_in_queue keeps the job from the history."""
+    span = job.span
+    if span.status is Status.REMOVED:
+        return job.run is None and (span.gang is None or span.gang.ended is not None)
+    return span.status is Status.COMPLETED and not job.is_spooled
 
 
 def will_be_released(job: Job, rules: PolicyRules, wall: float) -> bool:
@@ -138,7 +147,7 @@ def depends_on_time(job: Job, rules: PolicyRules) -> bool:
     attributes = [attribute for attribute, _ in _PERIODIC[span.status]]
     texts = [rule.condition for attribute in attributes for rule in rules.system.get(attribute, ())]
     keys = [*map(str.lower, attributes), *(key for text in texts for key in job.referred_to(text))]
-    reached = job.closure([*keys, "leavejobinqueue"] if span.status is Status.COMPLETED else keys)
+    reached = job.closure([*keys, "leavejobinqueue"] if span.status in FINAL else keys)
     if (_WALL_CLOCK in reached and span.status in ON_A_MACHINE) or "stucksince" in reached:
         return True
     if span.count > 1 and any(map(job.varies, reached.keys() - KEPT_KEYS)):
@@ -166,6 +175,15 @@ def at_exit(job: Job, rules: PolicyRules, wall: float) -> Verdict | None:
 
 def stays_in_queue(job: Job, wall: float) -> bool:
     return is_true(evaluate_attribute("leavejobinqueue", job, now=wall))
+
+
+def stays_when_removed(job: Job, wall: float) -> bool:
+    """Parsl counts on this: it takes a job that has vanished to be running still.
+
+    Jobs of one span that may disagree all stay, until `periodic` has judged each.
+    """
+    job.varied = False
+    return _is_left_in_queue(job) and not job.span.latent and (stays_in_queue(job, wall) or job.varied)
 
 
 def _first_true(job: Job, rules: PolicyRules, attribute: str, deed: Deed, wall: float) -> Verdict | None:

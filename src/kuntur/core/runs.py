@@ -13,7 +13,7 @@ import hmac
 
 from msgspec.structs import replace
 
-from kuntur.core import checkpoints, executions, files, nodes, reports, values
+from kuntur.core import checkpoints, executions, files, nodes, policy, reports, values
 from kuntur.core.job import Job
 from kuntur.core.machine import Machine
 from kuntur.core.matching import Match
@@ -235,6 +235,13 @@ def leave_behind(state: State, job: Job, run: Run) -> None:
     state.queue.retire(job.span)
 
 
+def retire_removed(state: State, spans: list[Span]) -> None:
+    """Takes one span, or a gang's procs, for which the first speaks."""
+    if not policy.stays_when_removed(state.queue.job(spans[0]), state.now.wall):
+        for span in spans:
+            state.queue.retire(span)
+
+
 def settle(state: State, job: Job | None, run: Run, ended: float) -> None:
     """Frees the resources of a run whose processes are gone, and charges them to its job."""
     executions.note_suspension(state, job, run, False)
@@ -277,7 +284,7 @@ def evict(state: State, job: Job | None, run: Run, cause: Hold, exit: joblog.Exi
     """The job goes back in line, unless it has been held or removed. With `exit`, it ended by itself."""
     end_early(state, job, run, cause, exit)
     if job and job.span.status is Status.REMOVED:
-        state.queue.retire(job.span)
+        retire_removed(state, [job.span])
     elif job and job.span.status is not Status.HELD:
         requeue(state, job.span)
 

@@ -226,7 +226,9 @@ def _is_queued(state: State, job: Job) -> bool:
 def _removed(state: State, job: Job) -> Answer:
     reason = job.span.remove_reason or ""
     if job.run is None:
-        return Answer(_PARTICULARS.sub("", reason), f"was removed: {reason}")
+        remedy = "leave_in_queue keeps it in the queue; to let it go: kuntur rm -forcex JOBS"
+        remedies = (remedy,) * _is_queued(state, job)
+        return Answer(f"{_PARTICULARS.sub('', reason)} {remedies}", f"was removed: {reason}", remedies)
     sentence = f"was removed ({reason}), and is being stopped on {job.run.host.name}"
     return Answer("stopping", sentence, ("not to wait for that: kuntur rm -forcex JOBS",))
 
