@@ -76,6 +76,7 @@ def test_a_misspelt_executable_is_pointed_out(tmp_path):
         ("request_memroy = 4096", "If you meant request_memory"),
         ("request_gpu = 1", "If you meant request_gpus"),
         ("Flavour = long", "write +Flavour"),
+        ("machine_count = 2", "Only a job with universe = parallel"),
         ("queue\narguments = late", "job.sub:3: the line 'arguments = late' was unused. Move it above"),
         ("queue seed in 1 2", "variable seed was unused"),
         ("arguments = $(a)$(b)\nqueue a, b from (1;2)", "the row '1;2' has no value for b"),
@@ -109,6 +110,7 @@ def test_warnings(tmp_path, lines, phrase):
         "transfer_input_files = https://example.org/a, $$(OpSys).so\noutput = $$(Name)/out",
         "skip_filechecks = true\ninput = absent\noutput = logs/out",
         'universe = parallel\nmachine_count = 2\nScheduler = "DedicatedScheduler@head"',
+        "machine_count = 1",
     ],
 )
 def test_sound_files_get_no_warning(tmp_path, lines):

@@ -60,7 +60,7 @@ def warn_of_unused(macros: Macros, variables: Mapping[str, Location], warnings: 
         (key, macro)
         for key, macro in macros.defined.items()
         if key in macros.recent or not (key in macros.used or "." in key or key in _SET_BY_DAGS)
-        if not (key == "scheduler" and _DEDICATED_SCHEDULER in macro.text)
+        if not _goes_without_saying(key, macro.text)
     ]
     for index, (key, macro) in enumerate(idle):
         cause = f"the line '{macro.name} = {excerpt(macro.text)}' was unused"
@@ -78,7 +78,15 @@ def warn_of_unused(macros: Macros, variables: Mapping[str, Location], warnings: 
             )
 
 
+def _goes_without_saying(key: str, text: str) -> bool:
+    if COMMAND_BY_KEY.get(key) == "machine_count":
+        return text == "1"  # Nextflow and Parsl write this for vanilla jobs.
+    return key == "scheduler" and _DEDICATED_SCHEDULER in text
+
+
 def _remedy_for_unused(key: str, name: str) -> str:
+    if COMMAND_BY_KEY.get(key) == "machine_count":
+        return "Only a job with universe = parallel gets more than one machine"
     if key in COMMAND_BY_KEY:
         return "Another line overrides it, or it does not apply to this kind of job"
     if _FOREIGN_COMMAND.fullmatch(key):
