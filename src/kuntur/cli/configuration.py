@@ -88,7 +88,10 @@ def _knobs(arguments: Arguments) -> list[Knob]:
                 raise
     from kuntur.settings import load_settings
 
-    return load_settings(Home.from_environment(), path).knobs
+    settings = load_settings(Home.from_environment(), path)
+    for warning in settings.warnings if path else ():
+        advise(f"WARNING: {warning}")
+    return settings.knobs
 
 
 def reconfig(argv: list[str]) -> int:
