@@ -42,7 +42,7 @@ def _has_expired(state: State, credential: Credential) -> bool:
 
 def issue(state: State, caller: Caller, request: Issue, random: bytes) -> str:
     user = request.user or caller.user
-    if not caller.is_admin and (request.kind == "invite" or request.is_admin or user != caller.user):
+    if not caller.is_admin and (request.kind != "user" or request.is_admin or user != caller.user):
         raise KunturError("Only an administrator may do that. You may ask for a token of your own.")
     if user != caller.user and not state.settings.multi_user:
         raise KunturError(

@@ -27,6 +27,7 @@ def on_ended(state: State, run: Run, report: Ended) -> None:
     if not run.may_be_alive:
         return
     job = state.queue.job_of(run)
+    state.meters.lease_expiries += report.cause is Cause.LEASE_EXPIRED
     if report.execution:
         executions.note_execution(state, job, run, report.execution)
     runs.settle(state, job, run, max(run.executed or run.began, state.now.wall - report.age))
@@ -142,7 +143,7 @@ def complete(state: State, job: Job, run: Run) -> None:
     if verdict is None and (reprieve := checkpoints.reprieve(job, run)):
         verdict = policy.Verdict(Deed.HOLD, reprieve)
     if verdict is None:
-        span.committed_seconds += span.last_wall_seconds or 0.0
+        runs.keep_work(state, span, span.last_wall_seconds or 0.0)
         state.queue.set_status(span, Status.COMPLETED, wall)
         report, sent, received = reports.of_run(job, run), span.bytes_sent, span.bytes_received
         state.log(job, joblog.JobTerminated(run.exit, report, span.total_cpu, sent, received, int(run.ended)))

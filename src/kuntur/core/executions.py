@@ -49,6 +49,7 @@ def note_execution(state: State, job: Job | None, run: Run, execution: Execution
     state.save(run)
     if first_word:
         run.executed = max(run.began, state.now.wall - execution.age)
+        state.meters.start_latency.observe(run.executed - max(run.began, run.not_before))
     if job is None:
         return
     job.span.usage = run.usage if run.node is None else nodes.peaks(job.span.usage, run.usage)

@@ -210,7 +210,7 @@ def _complete(state: State, spans: list[Span], gang: Gang) -> None:
     assert gang.exit is not None
     wall = state.now.wall
     for span in spans:
-        span.committed_seconds += span.last_wall_seconds or 0.0
+        runs.keep_work(state, span, span.last_wall_seconds or 0.0)
         state.queue.set_status(span, Status.COMPLETED, wall)
         job = state.queue.job(span)
         report, sent, received = reports.of_gang(job, gang, wall), span.bytes_sent, span.bytes_received

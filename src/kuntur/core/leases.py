@@ -256,6 +256,7 @@ def on_machine_timer(state: State, life: str) -> None:
             due.append(reassign_at(machine.heard, run.lease))
             if due[-1] <= now.steady:
                 due.pop()
+                state.meters.lease_expiries += 1
                 runs.lose(state, run, f"The job's lease of {run.lease:.0f} s ran out: {silence}")
     if machine.runs:
         state.set_timer(min(due), Timer.MACHINE, life)

@@ -7,7 +7,7 @@ what the file holds past the last receipt's offset before it writes.
 
 from collections import deque
 from collections.abc import Container, Iterator
-from itertools import islice
+from itertools import chain, islice
 
 from msgspec import Struct, msgpack
 
@@ -65,6 +65,7 @@ class Outbox:
         }
         for log in self.logs.values():
             log.doubtful = log.backlog > 0
+        self.backlog = sum(snapshot.backlogs.values())
         self._due: dict[LogKey, None] = {}
         self._due_mail: dict[LogKey, None] = {}
         self._in_flight: dict[LogKey, float] = {}
@@ -88,6 +89,7 @@ class Outbox:
         if len(log.rows) == log.backlog < ROWS_IN_MEMORY:
             log.rows.append(row)
         log.backlog += 1
+        self.backlog += 1
         # Whoever submits to a log again has probably mended it.
         log.retry_at = min(log.retry_at, now.steady + 1)
         self._mark_due(key)
@@ -124,6 +126,14 @@ class Outbox:
         logs = (self.logs[key] for key in self._in_flight if key.owner == owner)
         return any(log.last_progress >= since and log.rows[0].serial <= serial for log in logs)
 
+    def stuck(self) -> Iterator[LogKey]:
+        """The logs whose last write failed, or has been out for more than a second."""
+        return chain(self._failing, self._slow)
+
+    @property
+    def stuck_count(self) -> int:
+        return len(self._failing) + len(self._slow)
+
     def on_refilled(self, event: Refilled) -> None:
         log = self.logs[event.log]
         log.rows, log.refilling = deque(event.rows), False
@@ -147,6 +157,7 @@ class Outbox:
         for _ in range(sent):
             self._journal.changes.written[key] = log.rows.popleft().serial
         log.backlog -= sent
+        self.backlog -= sent
         if not receipt.error:
             log.offset = self._journal.changes.offsets[key] = receipt.offset
             log.last_progress = now.steady

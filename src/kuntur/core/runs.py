@@ -82,6 +82,7 @@ def create(state: State, job: Job, match: Match, not_before: float, node: int | 
 
 def count_start(state: State, span: Span) -> None:
     wall = int(state.now.wall)
+    state.meters.queue_wait.observe(wall - span.entered)
     state.queue.set_status(span, Status.RUNNING, wall)
     span.runs += 1
     span.first_start = span.first_start or wall
@@ -260,6 +261,8 @@ def settle(state: State, job: Job | None, run: Run, ended: float) -> None:
             span.total_cpu.user + run.usage.user_seconds, span.total_cpu.system + run.usage.system_seconds
         )
         state.queue.touch(span)
+    else:
+        state.meters.lost_core_seconds += (ended - run.began) * run.allocation.cpus
 
 
 def lose(state: State, run: Run, reason: str) -> None:
@@ -275,6 +278,8 @@ def lose(state: State, run: Run, reason: str) -> None:
         nodes.note_loss(state, job, run, Hold(reason, VacateCode.LOST))
         drop(state, run)
     elif run.phase is Phase.PARKED:
+        if job:
+            state.meters.count_work(job, 0.0)
         drop(state, run)
     else:
         evict(state, job, run, Hold(reason, VacateCode.LOST))
@@ -312,8 +317,14 @@ def note_setback(state: State, span: Span, slot: str, first_run: int, began: flo
     setback = Setback(slot, int(began), seconds, kept, brief)
     span.setbacks = (setback, *span.setbacks)[:SETBACKS_KEPT]
     span.vacates += 1
-    span.committed_seconds += kept
+    keep_work(state, span, kept)
     state.queue.touch(span)
+
+
+def keep_work(state: State, span: Span, seconds: float) -> None:
+    """This much of the job's latest run counts towards its result."""
+    span.committed_seconds += seconds
+    state.meters.count_work(state.queue.job(span), seconds)
 
 
 def requeue(state: State, span: Span) -> None:

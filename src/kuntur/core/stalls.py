@@ -15,6 +15,8 @@ RETRY_ELSEWHERE_SECONDS = 10
 
 def on_activity(state: State, report: Activity) -> None:
     known = state.queue.traffic
+    for moved in report.moved:
+        state.meters.moved[moved.output, moved.cargo] += moved.size
     known.moving = {moving.run: moving for moving in report.moving}
     # A transfer is first reported when it is a second old.
     steady, active = state.now.steady, [moving.run for moving in report.moving if not moving.queued]

@@ -16,6 +16,7 @@ from kuntur.core.job import Job
 from kuntur.core.machine import Machine
 from kuntur.core.mail import Mailroom, MailRules
 from kuntur.core.matching import Matchmaker
+from kuntur.core.meters import Meters
 from kuntur.core.outbox import Outbox, Refill
 from kuntur.core.policy import PolicyRules
 from kuntur.core.queue import Journal, Queue
@@ -122,6 +123,7 @@ class State:
         self.watch = Watch()
         self.health = Health()
         self.chronicle = Chronicle()
+        self.meters = Meters()
         self.stalled: dict[tuple[str, Stuck], list[Jobs]] = {}
         self.first_latent: dict[int, int] = {}
         self.head_runs = 0

@@ -134,7 +134,7 @@ class Courier:
 
     def watch(self) -> None:
         """Tells of a new stall at once, since a run that waits for it holds a slot."""
-        was_active, due = False, 0.0
+        due = 0.0
         told: set[tuple[str, bytes, int]] = set()
         while True:
             time.sleep(GLANCE_SECONDS)
@@ -144,9 +144,8 @@ class Courier:
                 continue
             _log_changes({below for _, below, _ in told}, {below for _, below, _ in stuck})
             moving = self._traffic.tick({run for _, _, run in stuck if run})
-            if moving or stalls or was_active:
-                self._report(Activity(moving, stalls))
-            was_active, told = bool(moving or stalls), stuck
+            self._report(Activity(moving, stalls, self._traffic.take_moved()))
+            told = stuck
             due = time.monotonic() + ACTIVITY_SECONDS - GLANCE_SECONDS / 2
 
     def review_links(self) -> None:

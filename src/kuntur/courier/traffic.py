@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from kuntur.core import turns
-from kuntur.protocol.courier import Grant, Moving, TransferLimits
+from kuntur.protocol.courier import Cargo, Grant, Moved, Moving, TransferLimits
 from kuntur.protocol.transfer import Accepted, Ask, Chunk, Item, Same
 from kuntur.system.wire import Broken
 from kuntur.transfer.blocks import step_back
@@ -77,6 +77,7 @@ class Transfer:
             self.expect(self._crossed)
             self._crossed += len(item.data)
             self.done += len(item.data)
+            self._traffic.count_moved(self.ask, len(item.data))
         elif isinstance(item, Same):
             self.step()
             self.done += item.size
@@ -89,6 +90,7 @@ class Traffic:
         self._transfers: dict[int, Transfer] = {}
         self._lines = {False: turns.Turns(limits.inputs), True: turns.Turns(limits.outputs)}
         self._changed = threading.Condition()
+        self._moved: Counter[tuple[bool, Cargo]] = Counter()
 
     @contextmanager
     def enter(self, ask: Ask, peer: Pipe) -> Iterator[Transfer]:
@@ -148,6 +150,15 @@ class Traffic:
                 transfer.is_queued = True
                 self._changed.wait_for(lambda: line.has_turn(transfer.number), TICK_SECONDS)
             transfer.attend()
+
+    def count_moved(self, ask: Ask, size: int) -> None:
+        with self._changed:
+            self._moved[ask.output, ask.cargo] += size
+
+    def take_moved(self) -> list[Moved]:
+        with self._changed:
+            moved, self._moved = self._moved, Counter()
+        return [Moved(output, cargo, size) for (output, cargo), size in moved.items()]
 
     def tick(self, stuck_runs: set[int]) -> list[Moving]:
         """Call at least every second. Returns the runs' transfers that are slow enough to be shown."""

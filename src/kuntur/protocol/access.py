@@ -11,7 +11,7 @@ from kuntur.protocol.link import Label
 from kuntur.protocol.transfer import Endpoint
 
 SCHEME = "kuntur://"
-Kind = Literal["invite", "worker", "user"]
+Kind = Literal["invite", "worker", "user", "monitor"]
 
 _JOIN = re.compile(
     r"kuntur://([0-9a-f]+\.[0-9a-f]+)@(?:\[([^\]\s]+)\]|([\w.-]+)):([0-9]{1,5})/([0-9a-f]{64})"
@@ -43,9 +43,12 @@ def parse_join(text: str, what: str, command: str) -> Join:
 
 
 class Issue(Request, frozen=True):
-    """Asks for an invite, or for a token for `user`, who is the caller unless given."""
+    """Asks for an invite, or for a token for `user`, who is the caller unless given.
 
-    kind: Literal["invite", "user"]
+    A "monitor" token is good for /metrics and nothing else.
+    """
+
+    kind: Literal["invite", "user", "monitor"]
     seconds: Annotated[int, Meta(ge=1, le=1 << 32)]
     user: Label | None = None
     is_admin: bool = False
@@ -59,10 +62,13 @@ class Enrol(Request, frozen=True):
 
 
 class Issued(Struct, frozen=True):
+    """`certificate` is the pool's, in PEM, and `pin` is its SHA-256 hash."""
+
     token: str
     host: str
     port: int
     pin: str
+    certificate: str = ""
 
 
 class CredentialInfo(Struct, frozen=True):

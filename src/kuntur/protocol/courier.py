@@ -187,14 +187,21 @@ class Moving(Struct, frozen=True, array_like=True):
     queued: bool = False
 
 
-class Activity(Message, frozen=True):
-    """All that is slow or stuck: sent every second while anything is, and once more afterwards.
+class Moved(Struct, frozen=True, array_like=True):
+    output: bool
+    cargo: Cargo
+    size: int
 
-    `stalls` are by owner.
+
+class Activity(Message, frozen=True):
+    """All that is slow or stuck. It is sent every second, which also shows that the courier is alive.
+
+    `stalls` are by owner. `moved` has the bytes that have crossed since the last one.
     """
 
     moving: list[Moving]
     stalls: dict[str, list[Stall]]
+    moved: list[Moved] = []
 
 
 class Staged(Message, frozen=True):

@@ -262,7 +262,7 @@ class Credential(Struct, frozen=True, omit_defaults=True):
     """
 
     id: str
-    kind: Literal["invite", "worker", "user"]
+    kind: Literal["invite", "worker", "user", "monitor"]
     name: str
     digest: bytes
     made: int

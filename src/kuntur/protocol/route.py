@@ -7,8 +7,8 @@ R = TypeVar("R")
 
 REQUEST_BYTES_MAX = 4 << 20
 
-# The scheduler admits the first four itself. For the others, the handler checks what the caller shows.
-Who = Literal["user", "submitter", "admin", "anybody", "invite", "worker", "job"]
+# The scheduler admits the first five itself. For the others, the handler checks what the caller shows.
+Who = Literal["user", "submitter", "admin", "monitor", "anybody", "member", "invite", "worker", "job"]
 # "lines" is a JSON value a line, for as long as the answer goes on.
 Form = Literal["json", "lines", "text", "websocket"]
 
@@ -16,7 +16,8 @@ Form = Literal["json", "lines", "text", "websocket"]
 class Route(Generic[Q, R]):
     """A route whose `request` is NoneType is a GET. The others are POSTs, whose body is that type in JSON.
 
-    An `internal` route is for Kuntur's own processes, and may change in any release.
+    An `internal` route is for Kuntur's own processes, and may change in any release. `failures` explains
+    the statuses that only this route answers with.
     """
 
     def __init__(
@@ -30,6 +31,7 @@ class Route(Generic[Q, R]):
         form: Form = "json",
         internal: bool = False,
         request_bytes_max: int = REQUEST_BYTES_MAX,
+        failures: dict[int, str] | None = None,
     ) -> None:
         self.path = path
         self.method = "GET" if isinstance(None, request) else "POST"
@@ -40,6 +42,7 @@ class Route(Generic[Q, R]):
         self.form = form
         self.internal = internal
         self.request_bytes_max = request_bytes_max
+        self.failures = failures or {}
 
     def __repr__(self) -> str:
         return f"{self.method} {self.path}"

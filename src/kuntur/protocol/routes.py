@@ -4,12 +4,14 @@ Commands do not import this table, since it loads the messages of every route.
 """
 
 from types import NoneType
+from typing import Any
 
 from kuntur.protocol import access, api, chirp, configuration, peek, shares
 from kuntur.protocol.jobs import SUBMISSION_BYTES_MAX, JobRows
 from kuntur.protocol.route import Route
 
 POOL = Route("/v1/pool", "Name the pool and the caller, and count the jobs", "user", NoneType, api.PoolInfo)
+OPENAPI = Route("/v1/openapi.json", "Describe this API", "user", NoneType, dict[str, Any])
 
 RESERVE = Route("/v1/reservations", "Reserve a cluster number", "submitter", api.Reserve, api.Reserved)
 SUBMIT = Route(

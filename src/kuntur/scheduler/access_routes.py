@@ -18,11 +18,12 @@ log = logging.getLogger(__name__)
 
 
 class AccessRoutes:
-    """`endpoint` is how others reach us over the network, if they can."""
+    """`endpoint` is how others reach us over the network, if they can, and `certificate` what they see."""
 
-    def __init__(self, engine: Engine, endpoint: Endpoint | None) -> None:
+    def __init__(self, engine: Engine, endpoint: Endpoint | None, certificate: str) -> None:
         self._engine = engine
         self._endpoint = endpoint
+        self._certificate = certificate
 
     def routes(self) -> list[Binding]:
         return [
@@ -42,7 +43,7 @@ class AccessRoutes:
 
     async def _issued(self, token: str, endpoint: Endpoint) -> access.Issued:
         await self._engine.committed()
-        return access.Issued(token, endpoint.host, endpoint.port, endpoint.pin.hex())
+        return access.Issued(token, endpoint.host, endpoint.port, endpoint.pin.hex(), self._certificate)
 
     async def _issue(self, call: Call[access.Issue]) -> access.Issued:
         caller, wanted = call.caller, call.body

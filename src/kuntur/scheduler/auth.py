@@ -50,7 +50,9 @@ class Gate:
                 return self._submitter(request)
             case "admin":
                 return self._admin(request)
-            case "anybody" | "invite" | "worker" | "job":
+            case "monitor":
+                return self._monitor(request)
+            case "anybody" | "member" | "invite" | "worker" | "job":
                 return Caller("")
 
     def user(self, request: web.Request) -> Caller:
@@ -87,6 +89,12 @@ class Gate:
                     f"{caller.user} may not own jobs in a multi-user pool. Submit as an ordinary user."
                 )
         return caller
+
+    def _monitor(self, request: web.Request) -> Caller:
+        if credentials.find(self._engine.reading(), bearer(request), "monitor") is None:
+            return self.user(request)
+        self.recognise(request.protocol)
+        return Caller("")
 
     def _admin(self, request: web.Request) -> Caller:
         caller = self.user(request)

@@ -1,4 +1,4 @@
-"""The pool's self-signed certificate. Peers know it by its hash, so it needs no name and never expires."""
+"""The pool's self-signed certificate. Peers know it by its hash, so it never expires."""
 
 import os
 from datetime import UTC, datetime
@@ -8,6 +8,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from kuntur.errors import KunturError
+from kuntur.protocol.monitoring import SERVER_NAME
 from kuntur.system.home import write_durably
 
 
@@ -24,6 +25,11 @@ def ensure_certificate(path: str) -> bytes:
             ) from None
 
 
+def without_key(path: str) -> str:
+    with open(path, "rb") as file:
+        return x509.load_pem_x509_certificate(file.read()).public_bytes(serialization.Encoding.PEM).decode()
+
+
 def _generate() -> bytes:
     key = ec.generate_private_key(ec.SECP256R1())
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "Kuntur pool")])
@@ -31,6 +37,7 @@ def _generate() -> bytes:
         x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number())
         .not_valid_before(datetime(2000, 1, 1, tzinfo=UTC))
         .not_valid_after(datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC))
+        .add_extension(x509.SubjectAlternativeName([x509.DNSName(SERVER_NAME)]), critical=False)
         .sign(key, hashes.SHA256())
     )
     pem = serialization.Encoding.PEM

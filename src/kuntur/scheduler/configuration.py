@@ -55,6 +55,9 @@ class ConfigurationRoutes:
     def routes(self) -> list[Binding]:
         return [bind(routes.CONFIGURATION, self._show), bind(routes.RECONFIGURE, self._reconfigure)]
 
+    def warnings(self) -> list[str]:
+        return self._current.warnings
+
     async def _show(self, call: Call[None]) -> Configuration:
         return Configuration(self._current.knobs)
 

@@ -3,7 +3,9 @@
 import asyncio
 import itertools
 import logging
+import math
 import socket
+import time
 from collections import deque
 from contextlib import suppress
 from typing import get_args
@@ -39,6 +41,7 @@ class CourierLink:
         self._wire: AsyncWire[CourierReport | Answer] | None = None
         self._next_wires: deque[AsyncWire[CourierReport | Answer]] = deque()
         self._door: socket.socket | None = None
+        self._heard_at = -math.inf
         self._calls = itertools.count(1)
         self._reads: dict[int, tuple[str, asyncio.Future[Piece]]] = {}
         engine.performers |= dict.fromkeys((*get_args(CourierOrder), SendMail), self._order)
@@ -61,7 +64,7 @@ class CourierLink:
                 self._engine.handle(CourierStarted())
                 await wire.closed
             finally:
-                self._wire = None
+                self._wire, self._heard_at = None, -math.inf
                 self._door.close()
                 courier.kill()
             log.warning(
@@ -70,10 +73,16 @@ class CourierLink:
             await asyncio.sleep(RESTART_SECONDS)
 
     def _hear(self, report: CourierReport | Answer) -> None:
+        self._heard_at = time.monotonic()
         if not isinstance(report, Answer):
             self._engine.handle(report)
         elif (waiting := self._reads.get(report.call)) and not waiting[1].done():
             waiting[1].set_result(report.piece)
+
+    async def answering(self, seconds: float) -> None:
+        """Returns once the present courier has been heard within the last `seconds`."""
+        while time.monotonic() - self._heard_at > seconds:
+            await asyncio.sleep(RESTART_SECONDS)
 
     async def read(self, owner: str, read: Read) -> Piece:
         """A piece of a user's file, which a lane reads with that user's rights."""

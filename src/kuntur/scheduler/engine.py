@@ -103,7 +103,9 @@ class Engine:
             for observe in self.observers:
                 observe(batch)
             if batch.changes:
+                began = time.monotonic()
                 await loop.run_in_executor(self._committer, self._store.commit, statements_for(batch.changes))
+                self.state.meters.commit_latency.observe(time.monotonic() - began)
             for effect in batch.effects:
                 if isinstance(effect, Refill):
                     rows = await loop.run_in_executor(

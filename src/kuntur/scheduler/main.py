@@ -28,6 +28,8 @@ from kuntur.scheduler.history import History
 from kuntur.scheduler.job_routes import JobRoutes
 from kuntur.scheduler.listener import Listener, listen_locally, listen_on_network, public_host
 from kuntur.scheduler.machine_routes import MachineRoutes
+from kuntur.scheduler.monitoring_routes import MonitoringRoutes
+from kuntur.scheduler.openapi import describing
 from kuntur.scheduler.routing import guarded
 from kuntur.scheduler.share_routes import ShareRoutes
 from kuntur.scheduler.update_routes import UpdateRoutes
@@ -58,16 +60,16 @@ async def serve(
     store.migrate()
     _check_mode(store, multi_user)
     listening: list[socket.socket] = []
-    endpoint = certificate = None
+    endpoint, certificate, public_certificate = None, None, ""
     if listen:
-        from kuntur.scheduler.certificate import ensure_certificate  # A personal pool need not load it.
+        # A personal pool need not load it.
+        from kuntur.scheduler.certificate import ensure_certificate, without_key
 
         listening.append(listen_on_network(*listen))
         host = settings.network_hostname or public_host(listen[0])
         certificate = home.join("tls.pem")
-        endpoint = Endpoint(
-            host=host, port=listening[0].getsockname()[1], pin=ensure_certificate(certificate)
-        )
+        pin, public_certificate = ensure_certificate(certificate), without_key(certificate)
+        endpoint = Endpoint(host=host, port=listening[0].getsockname()[1], pin=pin)
 
     name = f"{accounts.name_of(os.geteuid())}@{socket.gethostname()}"
     fixed = core.Settings(
@@ -96,18 +98,21 @@ async def serve(
         ),
     )
     links = WorkerLinks(engine, gate)
+    configuration = ConfigurationRoutes(engine, gate, courier, settings, read_again)
+    monitoring = MonitoringRoutes(engine, gate, courier, home, configuration.warnings)
     parts = (
         JobRoutes(engine, history),
         UpdateRoutes(engine, history),
         ShareRoutes(engine),
         ChirpRoutes(engine, gate),
-        ConfigurationRoutes(engine, gate, courier, settings, read_again),
-        AccessRoutes(engine, endpoint),
+        configuration,
+        monitoring,
+        AccessRoutes(engine, endpoint, public_certificate),
         MachineRoutes(engine, links, home),
         links,
     )
     bindings = [binding for part in parts for binding in part.routes()]
-    server = await _http_server([guarded(binding, gate) for binding in bindings])
+    server = await _http_server([guarded(binding, gate) for binding in (*bindings, describing(bindings))])
     listener = Listener(server, courier.hand_over, tls.server_context(certificate) if certificate else None)
     gate.recognise = listener.recognise
     listening.append(listen_locally(home.socket, 0o666 if multi_user else 0o600))
@@ -125,6 +130,7 @@ async def serve(
             engine.run(),
             engine.forget_old_history(),
             courier.run(),
+            monitoring.measure_lag(),
             head_worker.start_when_needed(engine, home),
             _stop_on_signal(engine, gate),
             *map(listener.accept_from, listening),

@@ -1,5 +1,7 @@
 """`kuntur invite`, `token` and `revoke`."""
 
+import json
+import os
 import re
 import time
 
@@ -9,11 +11,26 @@ from kuntur.cli.flags import Arguments, Flag, Syntax, UsageError
 from kuntur.cli.terminal import advise, write
 from kuntur.client import admin
 from kuntur.client.pool import connect
-from kuntur.protocol.access import CredentialInfo, Issue
+from kuntur.errors import KunturError
+from kuntur.protocol.access import CredentialInfo, Issue, Issued
+from kuntur.protocol.monitoring import SERVER_NAME
+from kuntur.protocol.transfer import Endpoint
 
 UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 INVITE_LIFE = "1d"
 TOKEN_LIFE = "365d"
+
+_SCRAPE = """\
+scrape_configs:
+  - job_name: kuntur
+    scheme: https
+    authorization:
+      credentials: "{token}"
+    tls_config:
+      ca_file: {certificate}
+      server_name: {name}
+    static_configs:
+      - targets: ["{target}"]"""
 
 _ADDRESS = Flag(
     "address", "HOST", "The name or address by which others reach this pool, if not the one printed"
@@ -37,9 +54,15 @@ TOKEN = Syntax(
         Flag("expires", "TIME", f"How long it is good for (default: {TOKEN_LIFE})"),
         Flag("admin", "", "Give it an administrator's rights"),
         _ADDRESS,
+        Flag(
+            "metrics",
+            "FILE",
+            "Print a Prometheus job with a token that can only read /metrics,\n"
+            "and write the pool's certificate to FILE",
+        ),
         Flag("list", "", "List the invites, tokens and workers that have access instead"),
     ],
-    ["kuntur token", "kuntur token --list"],
+    ["kuntur token", "kuntur token --list", "kuntur token --metrics /etc/prometheus/kuntur.crt"],
 )
 REVOKE = Syntax(
     "revoke",
@@ -65,7 +88,11 @@ def token(argv: list[str]) -> int:
         raise TOKEN.error("A token is for one user.")
     user = arguments.operands[0] if arguments.operands else None
     seconds = _seconds(arguments.value("expires") or TOKEN_LIFE)
-    return _issue(Issue("user", seconds, user, arguments.has("admin")), arguments)
+    if (path := arguments.value("metrics")) is None:
+        return _issue(Issue("user", seconds, user, arguments.has("admin")), arguments)
+    if user or arguments.has("admin"):
+        raise TOKEN.error("A token for --metrics is no user's, and has no other rights.")
+    return _issue_for_metrics(Issue("monitor", seconds), path, _address(arguments))
 
 
 def revoke(argv: list[str]) -> int:
@@ -80,14 +107,35 @@ def revoke(argv: list[str]) -> int:
     return 0
 
 
-def _issue(request: Issue, arguments: Arguments) -> int:
+def _address(arguments: Arguments) -> str:
     host = (arguments.value("address") or "").strip("[]")
     if arguments.has("address") and not re.fullmatch(
         r"[\w.-]+|[0-9a-fA-F.]*:[0-9a-fA-F.]*:[0-9a-fA-F:.]*", host
     ):
         raise UsageError(f"--address needs a host name or an IP address, with no port, not {host!r}.")
+    return host
+
+
+def _issue(request: Issue, arguments: Arguments) -> int:
+    host = _address(arguments)
     join = admin.issue(connect(), request)
     print(replace(join, endpoint=replace(join.endpoint, host=host)) if host else join)
+    return 0
+
+
+def _issue_for_metrics(request: Issue, path: str, host: str) -> int:
+    pool = connect()
+    issued = pool.connection.call("/v1/credentials", request, Issued)
+    try:
+        with open(path, "w") as file:
+            file.write(issued.certificate)
+    except OSError as error:
+        admin.revoke(pool, issued.token.partition(".")[0])
+        raise KunturError(f"Cannot write {path}: {error.strerror}. Name another file.") from None
+    target = Endpoint(host=host or issued.host, port=issued.port)
+    # A JSON string is a YAML string too.
+    certificate = json.dumps(os.path.abspath(path), ensure_ascii=False)
+    print(_SCRAPE.format(token=issued.token, certificate=certificate, name=SERVER_NAME, target=target))
     return 0
 
 
@@ -104,4 +152,4 @@ def _describe(held: CredentialInfo) -> str:
 
 
 def _row(identity: str, kind: str, expires: str, name: str) -> str:
-    return f"{identity:12}  {kind:6}  {expires:16}  {name}\n"
+    return f"{identity:12}  {kind:7}  {expires:16}  {name}\n"
