@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 import kuntur
-from kuntur.system import accounts
+from kuntur.system import accounts, native
 from kuntur.worker.keeper.containment import CLONE_NEWNS, MS_REC, MS_SLAVE
 
 MS_BIND = 0x1000
@@ -40,5 +40,5 @@ def expose(paths):
 if __name__ == "__main__":
     os.umask(0o022)
     expose({Path(path).resolve() for path in (sys.base_prefix, sys.prefix, Path(kuntur.__file__).parents[1])})
-    accounts.become(accounts.look_up(sys.argv[1]))
+    native.become(accounts.look_up(sys.argv[1]))
     os.execv(sys.argv[2], sys.argv[2:])

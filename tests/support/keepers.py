@@ -20,7 +20,10 @@ REPORTS = msgpack.Decoder(KeeperReport)
 
 
 def without_cgroups(module, *arguments):
-    program = f"from {module} import Cgroups, main; Cgroups.find = lambda key: None; main()"
+    program = (
+        f"from {module} import main; from kuntur.worker.keeper.cgroups import Cgroups; "
+        "Cgroups.find = lambda key: None; main()"
+    )
     return [sys.executable, "-P", "-c", program, *arguments]
 
 

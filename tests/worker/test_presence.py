@@ -10,9 +10,10 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
-from kuntur.worker import presence
+from kuntur.worker import senses
 from kuntur.worker.keeper import processes
-from kuntur.worker.presence import IdleHint, Interrupts, Load, Presence, Reading
+from kuntur.worker.presence import Load, Presence, Reading
+from kuntur.worker.senses import IdleHint, Interrupts
 from tests.support.pools import script, until, write
 
 
@@ -36,11 +37,11 @@ def terminal(tag=None):
 def test_typing_at_a_login_counts_and_at_a_jobs_terminal_does_not(monkeypatch):
     with terminal() as (keyboard, owners), terminal(processes.tag_for(1, 1)) as (jobs_keyboard, jobs):
         ours = [os.path.basename(owners), os.path.basename(jobs)]
-        monkeypatch.setattr(presence, "_list", lambda folder: ours if folder == "/dev/pts" else [])
+        monkeypatch.setattr(senses, "_list", lambda folder: ours if folder == "/dev/pts" else [])
         long_ago = time.time() - 5000
         for path in (owners, jobs):
             os.utime(path, (long_ago, long_ago))
-        terminals, watcher = presence.Terminals(), Presence([])
+        terminals, watcher = senses.Terminals(), Presence([])
 
         def type_at(keys, path):
             os.write(keys, b"hello\n")

@@ -2,7 +2,6 @@
 
 import os
 import re
-import signal
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice
 from typing import NamedTuple
@@ -13,6 +12,7 @@ from kuntur.cli.terminal import count_of, duration, printable
 from kuntur.client.pool import Pool
 from kuntur.protocol.api import HistoryQuery, JobId, JobQuery, Selection
 from kuntur.protocol.jobs import NODE_MARK, Status
+from kuntur.protocol.signals import Signal
 
 # Every job is named if there are no more than this. Otherwise each cause gets a few examples.
 JOBS_NAMED_MAX = 25
@@ -200,6 +200,6 @@ def _section(trouble: Trouble, examples: list[Example], ids: str, unmatched: str
 
 def _signal_name(number: int) -> str:
     try:
-        return f" ({signal.Signals(number).name})"
+        return f" ({Signal(number).name})"
     except ValueError:
         return ""

@@ -1,7 +1,5 @@
 """The record of each node of a parallel job: what it is told, and how it really ended."""
 
-import signal
-
 from kuntur.core import spool, values, wording
 from kuntur.core.job import Job
 from kuntur.core.job_attributes import node_outcomes
@@ -11,11 +9,12 @@ from kuntur.protocol import joblog
 from kuntur.protocol.jobs import Status
 from kuntur.protocol.link import Fate, Hold, Usage
 from kuntur.protocol.records import Gang, NodeEnd, Phase, Run, Span
+from kuntur.protocol.signals import Signal
 
 OUTCOME_LENGTH_MAX = 300
 FINISHED = "node 0 exited"
 NOT_KEPT = "; its outputs were not kept"
-_KILLED = joblog.Exit(signal.SIGKILL.value, by_signal=True)
+_KILLED = joblog.Exit(Signal.SIGKILL.value, by_signal=True)
 
 
 def leader(state: State, cluster: int) -> Span:

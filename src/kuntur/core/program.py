@@ -1,7 +1,6 @@
 """Reads from a job's ad what to execute, in what environment, and how it is stopped and saved."""
 
 import posixpath
-import signal
 
 from msgspec import Struct
 
@@ -12,6 +11,7 @@ from kuntur.language.filelists import split_file_list
 from kuntur.protocol.joblog import Exit
 from kuntur.protocol.keeper import Account, Program
 from kuntur.protocol.link import Fate, Start
+from kuntur.protocol.signals import NUMBERS, Signal
 
 # Libraries that would otherwise start a thread for every core of the machine.
 THREAD_VARIABLES = (
@@ -119,7 +119,7 @@ def _environment(order: Start, job: Scope, place: Place, directory: bytes) -> di
 
 def kill_signal(job: Scope, fate: Fate) -> int:
     """The signal that asks the job to stop."""
-    return _signal(job, KILL_SIGNALS[fate]) or _signal(job, "killsig") or signal.SIGTERM
+    return _signal(job, KILL_SIGNALS[fate]) or _signal(job, "killsig") or Signal.SIGTERM
 
 
 def vacate_seconds(job: Scope, machine_seconds: int, retirement_left: float = 0) -> float:
@@ -171,5 +171,5 @@ def checkpoint_files(job: Scope) -> list[bytes] | None:
 def _signal(job: Scope, key: str) -> int | None:
     name = values.string(job, key).upper()
     number = int(name) if name.isdecimal() and len(name) < 3 else values.whole(job, key)
-    named = signal.Signals.__members__.get(name if name.startswith("SIG") else f"SIG{name}")
-    return named or (number if number in signal.valid_signals() else None)
+    named = Signal.__members__.get(name if name.startswith("SIG") else f"SIG{name}")
+    return named or (number if number in NUMBERS else None)

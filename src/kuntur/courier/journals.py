@@ -10,7 +10,7 @@ import msgspec
 from msgspec import msgpack
 
 from kuntur.protocol.courier import Cargo
-from kuntur.system.home import sync_directory
+from kuntur.system.native import sync_directory
 from kuntur.system.wire import HEADER_BYTES, pack
 
 _records = msgpack.Decoder(tuple[bytes, bytes])

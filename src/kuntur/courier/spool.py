@@ -9,7 +9,7 @@ from contextlib import suppress
 from kuntur.core.spool import LOGS
 from kuntur.protocol.courier import PruneCheckpoints, PruneSpool
 from kuntur.protocol.keeper import Account
-from kuntur.system.home import sync_directory
+from kuntur.system.native import sync_directory
 
 _GENERATION = re.compile(rb"([0-9]{1,20})-([0-9]{1,20})")
 _opening = threading.Lock()

@@ -41,6 +41,7 @@ class Look(Message, frozen=True):
 
     The files are the `listed` ones, or the top-level ones that differ from `baseline`, but `never` these.
     The answer waits up to `patience` seconds for a moment when none is open, or below its size in `sizes`.
+    The job `is_paused` if it can be examined in ways that would get in the way of one that runs.
     """
 
     sandbox: bytes
@@ -50,6 +51,7 @@ class Look(Message, frozen=True):
     tag: int = 0
     patience: float = 0.0
     sizes: dict[bytes, int] = {}
+    is_paused: bool = False
 
 
 class Sight(Message, frozen=True):

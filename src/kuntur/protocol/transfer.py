@@ -229,6 +229,7 @@ class Borrow(Message, frozen=True):
 
     token: bytes
     files: list[Large]
+    pid: int = 0
 
 
 class Fetch(Message, frozen=True):

@@ -19,6 +19,7 @@ from kuntur.settings.mail import read_mail
 from kuntur.settings.policy import read_policy
 from kuntur.settings.sharing import read_resources, read_sharing
 from kuntur.settings.transfers import read_transfer_limits
+from kuntur.system import native
 from kuntur.system.home import Home
 from kuntur.system.logs import LOG_BYTES_DEFAULT
 
@@ -56,8 +57,8 @@ def load_settings(home: Home, path: str | None, *, desktop: bool = False) -> Set
     defaults = {
         "FULL_HOSTNAME": host,
         "HOSTNAME": host.partition(".")[0],
-        "DETECTED_CPUS": str(len(os.sched_getaffinity(0))),
-        "DETECTED_MEMORY": str(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20),
+        "DETECTED_CPUS": str(native.cpu_count()),
+        "DETECTED_MEMORY": str(native.memory_mib()),
         "LOCAL_DIR": home.path,
         **policies.MACROS,
         **(policies.GIVING_WAY if desktop else {}),

@@ -27,10 +27,3 @@ def home_of(uid: int) -> str | None:
         return pwd.getpwuid(uid).pw_dir
     except KeyError:
         return None
-
-
-def become(account: Account) -> None:
-    """Gives up root for good."""
-    os.setgroups(account.groups)
-    os.setresgid(account.gid, account.gid, account.gid)
-    os.setresuid(account.uid, account.uid, account.uid)

@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 
 from msgspec import msgpack
 
+from kuntur.system import native
 from kuntur.system.wire import pack, unpack
 
 T = TypeVar("T")
@@ -22,7 +23,8 @@ class AsyncWire(asyncio.Protocol, Generic[T]):
 
     async def attach(self, connection: socket.socket) -> None:
         loop = asyncio.get_running_loop()
-        self._transport, _ = await loop.create_unix_connection(lambda: self, sock=connection)
+        adopt = loop.create_unix_connection if native.is_unix(connection) else loop.create_connection
+        self._transport, _ = await adopt(lambda: self, sock=connection)
 
     def send(self, message: object) -> None:
         """What is sent to a child that has died is lost, and `closed` says so."""

@@ -4,6 +4,9 @@ import socket
 import subprocess
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
+
+from kuntur.system import native
 
 
 def command(module: str, *arguments: str) -> list[str]:
@@ -14,55 +17,40 @@ def command(module: str, *arguments: str) -> list[str]:
 def start(
     module: str, ends: list[socket.socket], *arguments: str, shares_session: bool = False
 ) -> "subprocess.Popen[bytes]":
-    """Gives `ends` away. Their numbers are the child's first arguments.
+    """Gives `ends` away. The child's first arguments stand for them.
 
     Ctrl-C reaches only the parent, which winds the child down. Linux may give each session an equal share of
     the CPUs, whatever its threads' priorities, so those that move bulk data stay in their parent's.
     """
     try:
-        numbers = [end.fileno() for end in ends]
-        return subprocess.Popen(
-            command(module, *map(str, numbers), *arguments),
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            pass_fds=numbers,
-            cwd="/",
-            start_new_session=not shares_session,
-            process_group=0 if shares_session else None,
-        )
+        return native.start_child(lambda words: command(module, *words, *arguments), ends, shares_session)
     finally:
         for end in ends:
             end.close()
 
 
 def inherited(argument: str) -> socket.socket:
-    end = socket.socket(fileno=int(argument))
+    end = native.inherited(argument)
     end.set_inheritable(False)
     return end
 
 
 def door() -> tuple[socket.socket, socket.socket]:
     """A pair for passing connections. The parent's end never blocks, even if the child is stuck."""
-    ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    ours, theirs = native.pair(keeps_messages_apart=True)
     ours.setblocking(False)
     return ours, theirs
 
 
-def hand_over(door: socket.socket, connection: socket.socket) -> None:
+def hand_over(door: socket.socket, connection: socket.socket, pid: int = 0) -> None:
+    """Only Windows needs to know the child's `pid`."""
     with connection:
-        socket.send_fds(door, [b"."], [connection.fileno()])
+        native.send_connection(door, connection, pid)
 
 
 def arrivals(door: socket.socket) -> Iterator[socket.socket]:
     """Ends when the parent closes the door or dies."""
-    while True:
-        try:
-            data, descriptors, _, _ = socket.recv_fds(door, 1, 1)
-        except ConnectionError:
-            return
-        if not data:
-            return
-        for descriptor in descriptors:
-            connection = socket.socket(fileno=descriptor)
+    with suppress(ConnectionError):
+        for connection in native.receive_connections(door):
             connection.setblocking(True)
             yield connection

@@ -7,11 +7,14 @@ import os
 from collections.abc import Coroutine
 from typing import Any
 
-import uvloop
-
 from kuntur.errors import KunturError
 from kuntur.system import locks
 from kuntur.system.home import Home
+
+try:
+    from uvloop import run as run_loop
+except ModuleNotFoundError:  # There is none for Windows.
+    from asyncio import run as run_loop  # type: ignore[assignment]
 
 EXIT_CRASHED = 70
 
@@ -29,7 +32,7 @@ def run(main: Coroutine[None, None, None]) -> None:
         asyncio.get_running_loop().set_exception_handler(_on_unhandled)
         await main
 
-    uvloop.run(guarded())
+    run_loop(guarded())
 
 
 def calm_collector() -> None:

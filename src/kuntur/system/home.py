@@ -3,6 +3,7 @@
 import os
 
 from kuntur.errors import KunturError
+from kuntur.system import native
 
 
 class Home:
@@ -31,12 +32,14 @@ class Home:
     def join(self, *names: str) -> str:
         return os.path.join(self.path, *names)
 
-    def folder(self, *names: str, mode: int = 0o700) -> str:
+    def folder(self, *names: str) -> str:
         """The path of a folder in the home, both of which are made if need be."""
         path = self.join(*names)
         try:
-            os.makedirs(self.path, 0o700, exist_ok=True)
-            os.makedirs(path, mode, exist_ok=True)
+            if not os.path.isdir(self.path):
+                native.make_private_folder(self.path)
+            if names:
+                native.make_private_folder(path)
         except OSError as error:
             raise KunturError(
                 f"Cannot make the folder {path}: {error.strerror}. Set KUNTUR_HOME to a folder of your own."
@@ -53,20 +56,12 @@ class Home:
 def write_durably(path: str, data: bytes) -> None:
     """Replaces a private file. After a crash it is whole, either as it was or as it is now."""
     temporary = f"{path}.new"
-    with open(temporary, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+    with open(temporary, "wb", opener=lambda name, flags: native.open_file(name, flags, 0o600)) as file:
         file.write(data)
         file.flush()
         os.fsync(file.fileno())
-    os.replace(temporary, path)
-    sync_directory(os.path.dirname(path))
-
-
-def sync_directory(path: str | bytes) -> None:
-    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    native.replace_file(temporary, path)
+    native.sync_directory(os.path.dirname(path))
 
 
 def open_to_pass(folder: str) -> None:

@@ -5,6 +5,8 @@ import os
 import sys
 from contextlib import suppress
 
+from kuntur.system import native
+
 LOG_BYTES_DEFAULT = 10 << 20
 DATE_FORMAT = "%Y-%m-%d %H:%M:%S"
 
@@ -18,7 +20,7 @@ class LogFile:
         self._descriptor = self._open()
 
     def _open(self) -> int:
-        return os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        return native.open_file(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
 
     def write(self, text: str) -> None:
         """A full disk must not stop a daemon for the sake of its log."""

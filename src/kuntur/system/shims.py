@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import kuntur
+from kuntur.system import native
 
 _MARK = "# Written by `kuntur shims`, which may replace this file."
 # The least that any kernel reads of a `#!` line.
@@ -14,8 +15,21 @@ _SHEBANG_BYTES_MAX = 127
 _PYTHON_FLAGS = "-IS"
 
 
+def shim_path(path: Path) -> Path:
+    """Where the shim of this name goes."""
+    return path.with_suffix(".cmd") if native.HAS_WINDOWS_NAMES else path
+
+
 def write_shim(path: Path, command: str) -> None:
-    _install(path, shim_text(command, sys.executable, _package_folders()))
+    if native.HAS_WINDOWS_NAMES:
+        _install(shim_path(path), batch_text(command, sys.executable).encode("oem", "replace"))
+    else:
+        _install(path, os.fsencode(shim_text(command, sys.executable, _package_folders())))
+
+
+def batch_text(command: str, python: str) -> str:
+    start = f'"{python.replace("%", "%%")}" -E -P -m kuntur {command} %*'
+    return "\r\n".join(["@echo off", f"rem {_MARK}", start, "exit /b %ERRORLEVEL%", ""])
 
 
 def shim_text(command: str, python: str, folders: list[str]) -> str:
@@ -43,15 +57,15 @@ def is_shim(path: Path) -> bool:
     if path.is_symlink() or not path.is_file():
         return False
     with path.open("rb") as file:
-        return file.read(1024).split(b"\n")[1:2] == [_MARK.encode()]
+        return file.read(1024).splitlines()[1:2] in ([_MARK.encode()], [f"rem {_MARK}".encode()])
 
 
-def _install(path: Path, text: str) -> None:
+def _install(path: Path, text: bytes) -> None:
     """By renaming, so that a script that calls the shim meanwhile never runs half of it."""
     temporary = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, 0o777)) as file:
-            file.write(os.fsencode(text))
+            file.write(text)
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)

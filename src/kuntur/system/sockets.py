@@ -1,13 +1,11 @@
 """Opens connections to a pool, over its Unix socket or over TLS with a pinned certificate."""
 
-import os
 import socket
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from kuntur.protocol.transfer import Endpoint
+from kuntur.system import native
+from kuntur.system.native import short_path as short_path
 
-UNIX_PATH_MAX = 100
 CONNECT_SECONDS = 15.0
 # Probes tell a reader that the other end gave up during an outage, which it would otherwise sit out.
 _TCP_OPTIONS = {
@@ -23,31 +21,14 @@ class WrongCertificate(OSError):
         super().__init__("its certificate is not the one that the join string names")
 
 
-@contextmanager
-def short_path(path: bytes) -> Iterator[bytes]:
-    """A name for a Unix socket that fits in `sockaddr_un`, however deep its folder is."""
-    if len(path) <= UNIX_PATH_MAX:
-        yield path
-        return
-    directory, name = os.path.split(path)
-    descriptor = os.open(directory, os.O_PATH)
-    try:
-        yield b"/proc/self/fd/%d/%s" % (descriptor, name)
-    finally:
-        os.close(descriptor)
-
-
 def dial(endpoint: Endpoint, preamble: bytes = b"") -> socket.socket:
     """`preamble` goes out in the clear, before any TLS."""
     if endpoint.path:
-        connection = socket.socket(socket.AF_UNIX)
+        connection = native.dial_unix(endpoint.path)
     else:
         connection = socket.create_connection((endpoint.host, endpoint.port), CONNECT_SECONDS)
     try:
-        if endpoint.path:
-            with short_path(endpoint.path) as path:
-                connection.connect(path)
-        else:
+        if not endpoint.path:
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
             for option, value in _TCP_OPTIONS.items():
                 connection.setsockopt(socket.IPPROTO_TCP, option, value)

@@ -1,11 +1,12 @@
 """Messages over a stream socket: four bytes of length, then MessagePack."""
 
-import select
 import socket
 from typing import Self, TypeVar
 
 import msgspec
 from msgspec import msgpack
+
+from kuntur.system import native
 
 T = TypeVar("T")
 
@@ -95,6 +96,4 @@ class Wire:
 
     def has_news(self) -> bool:
         """Whether the other end has spoken or hung up since the last read, while we were sending."""
-        poller = select.poll()
-        poller.register(self.connection, select.POLLIN)
-        return bool(poller.poll(0))
+        return bool(native.readable([self.connection]))

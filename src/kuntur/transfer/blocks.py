@@ -1,7 +1,6 @@
 """Files as blocks with digests, and the inventory in which a receiver says which of them it holds."""
 
 import os
-import threading
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -9,13 +8,13 @@ from blake3 import blake3
 from msgspec import msgpack
 
 from kuntur.protocol.transfer import CHUNK_BYTES, DIGEST_BYTES, Held, Ready
+from kuntur.system import native
 from kuntur.system.wire import Broken
 from kuntur.transfer.pipe import Pipe
 
 # Whatever a receiver holds beyond these is sent again.
 INVENTORY_BYTES_MAX = 16 << 20
 SPARE_BLOCKS_MAX = 250_000
-BULK_NICENESS = 5
 
 _inventory: msgpack.Decoder[Held | Ready] = msgpack.Decoder(Held | Ready)
 
@@ -26,9 +25,9 @@ def digest_of(data: bytes | bytearray | memoryview) -> bytes:
 
 def read_block(descriptor: int, offset: int) -> bytes:
     """Short only at the end of the file."""
-    data = os.pread(descriptor, CHUNK_BYTES, offset)
+    data = native.read_at(descriptor, CHUNK_BYTES, offset)
     while 0 < len(data) < CHUNK_BYTES:
-        if not (more := os.pread(descriptor, CHUNK_BYTES - len(data), offset + len(data))):
+        if not (more := native.read_at(descriptor, CHUNK_BYTES - len(data), offset + len(data))):
             break
         data += more
     return data
@@ -50,8 +49,7 @@ def digest_at(digests: bytes | bytearray, offset: int) -> bytes:
 
 def step_back() -> None:
     """Lowers this thread's priority for the rest of its life, so that bulk data yields to short work."""
-    with suppress(OSError):
-        os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), BULK_NICENESS)
+    native.lower_thread_priority()
 
 
 class Inventory:
@@ -97,7 +95,7 @@ class Holdings:
     def survey(self, pipe: Pipe, name: bytes, path: bytes) -> None:
         """Notes the rest of a file. What cannot be read is simply not held."""
         try:
-            descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+            descriptor = native.open_file(path, os.O_RDONLY | native.NO_FOLLOW | native.NO_WAIT)
             try:
                 for data in read_blocks(descriptor, self.size(path)):
                     self.note(pipe, name, path, data)

@@ -18,7 +18,7 @@ class FileError(Exception):
     def __init__(self, verb: str, path: bytes, number: int | None, detail: str = "") -> None:
         self.number = number or errno.EIO
         self.path = path
-        name = path.decode("utf-8", "backslashreplace")[-1000:]
+        name = path.removeprefix(b"\\\\?\\").decode("utf-8", "backslashreplace")[-1000:]
         super().__init__(f"cannot {verb} {name}: {detail or os.strerror(self.number)}")
 
     def hold(self, code: int, prefix: str = "") -> Hold:
@@ -33,6 +33,10 @@ class NoRoom(OSError):
         super().__init__(errno.ENOSPC, f"the disk has only {max(free, 0):,} bytes free{kept}")
 
 
+def _who_is_busy(error: OSError) -> str:
+    return error.strerror or "" if error.errno == errno.EBUSY else ""
+
+
 @contextmanager
 def blaming(path: bytes, needed: int = 0, in_all: int = 0) -> Iterator[None]:
     """Turns a failure to write into a FileError that names the path as the user knows it.
@@ -45,7 +49,7 @@ def blaming(path: bytes, needed: int = 0, in_all: int = 0) -> Iterator[None]:
     except Broken:
         raise
     except OSError as error:
-        detail = ""
+        detail = _who_is_busy(error)
         if error.errno in FULL and (needed or in_all):
             others = f" ({in_all:,} with the job's other files)" if in_all > needed else ""
             detail = f"{error.strerror}, and it needs {needed:,} bytes{others}"
@@ -63,7 +67,7 @@ def reading(path: bytes) -> Iterator[None]:
         raise
     except OSError as error:
         dangling = error.errno == errno.ENOENT and os.path.islink(path)
-        detail = "it is a link to something that does not exist" if dangling else ""
+        detail = "it is a link to something that does not exist" if dangling else _who_is_busy(error)
         raise FileError("read", path, error.errno, detail) from None
     except ValueError:
         raise FileError("read", path, errno.EINVAL) from None

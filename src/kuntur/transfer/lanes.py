@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from kuntur.protocol.keeper import Account
 from kuntur.protocol.transfer import Health
-from kuntur.system import accounts, children, waits
+from kuntur.system import children, native, waits
 from kuntur.system.wire import Broken, Wire
 
 IDLE_SECONDS = 300.0
@@ -60,13 +60,14 @@ class Lanes:
         return self.call_lane(key)[0]
 
     def call_lane(self, key: LaneKey) -> tuple[socket.socket, Lane]:
-        ours, theirs = socket.socketpair()
+        ours, theirs = native.pair()
         try:
             with self._lock:
                 if key not in self._lanes or self._lanes[key].process.poll() is not None:
                     self._forget_ended()
                     self._lanes[key] = Lane(self._module, key)
-                children.hand_over((lane := self._lanes[key]).door, theirs)
+                lane = self._lanes[key]
+                children.hand_over(lane.door, theirs, lane.process.pid)
         except OSError as error:
             ours.close()
             theirs.close()
@@ -111,7 +112,7 @@ class Service:
     def run(self, answer: Callable[[Wire], None], *companions: Callable[[], None]) -> None:
         """Everything must be imported by now: our account may not be able to read our code."""
         if self.key.account:
-            accounts.become(self.key.account)
+            native.become(self.key.account)
         for companion in (self._retire_when_idle, *companions):
             threading.Thread(target=companion, daemon=True).start()
         for connection in children.arrivals(self._door):

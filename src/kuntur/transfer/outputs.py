@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from kuntur.protocol.courier import Rename
 from kuntur.protocol.transfer import LARGE_BYTES
-from kuntur.system.home import sync_directory
+from kuntur.system import native
 from kuntur.transfer import calls
 from kuntur.transfer.errors import FileError, blaming
 
@@ -45,7 +45,7 @@ def publish(renames: list[Rename]) -> None:
     for rename in renames:
         with blaming(rename.target):
             try:
-                os.replace(rename.temporary, rename.target)
+                native.replace_file(rename.temporary, rename.target)
             except FileNotFoundError:
                 # An earlier try has renamed it, unless that one failed or somebody deleted it.
                 status = os.lstat(rename.target)
@@ -77,7 +77,7 @@ def sync_directories(directories: set[bytes]) -> None:
     for directory in directories:
         with blaming(directory):
             try:
-                sync_directory(directory)
+                native.sync_directory(directory)
             except OSError as error:
                 # Some file systems cannot sync a directory, and a drop box cannot be opened.
                 if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.EACCES):

@@ -1,7 +1,6 @@
 """The messages of `system.wire`, for bulk data: blocks are not copied, and no wait is deaf or endless."""
 
 import math
-import select
 import socket
 import time
 from collections.abc import Callable
@@ -11,6 +10,7 @@ import msgspec
 from msgspec import msgpack
 
 from kuntur.protocol.transfer import FRAME_BYTES_MAX, Chunk, Waiting
+from kuntur.system import native
 from kuntur.system.wire import FLUSH_BYTES, FRAME_BYTES_ANY, HEADER_BYTES, Broken, pack
 
 T = TypeVar("T")
@@ -40,7 +40,7 @@ class Pipe:
         listens: bool = False,
     ) -> None:
         connection.settimeout(TICK_SECONDS)
-        if connection.family == socket.AF_UNIX:
+        if native.is_unix(connection):
             # With room for a whole block, sender and receiver need not wake each other in the middle of it.
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, FRAME_BYTES_MAX)
         self.connection = connection
@@ -177,17 +177,12 @@ class Pipe:
                 self._start += len(frame)
             if self._end - self._start >= len(frame):
                 return True
-            if not self._shows(select.POLLIN):
+            if not native.readable([self.connection]):
                 return False
             self._make_room(0)
             if not self._read(0, len(self._buffer)):
                 return False
 
     def check_open(self) -> None:
-        if self._shows(select.POLLRDHUP):
+        if native.has_hung_up(self.connection):
             raise Broken("the connection closed")
-
-    def _shows(self, event: int) -> bool:
-        poller = select.poll()
-        poller.register(self.connection, event)
-        return bool(poller.poll(0))

@@ -18,6 +18,7 @@ from kuntur.protocol.transfer import (
     Item,
     Same,
 )
+from kuntur.system import native
 from kuntur.system.wire import Broken
 from kuntur.transfer.blocks import Holdings, digest_at, digest_of, step_back
 from kuntur.transfer.errors import NoRoom
@@ -58,13 +59,13 @@ def check_room(descriptor: int, size: int, *, reserve: bool = False) -> None:
     if size < CHUNK_BYTES and not reserve:
         return
     try:
-        disk = os.fstatvfs(descriptor)
+        free, total = native.disk_space(descriptor)
     except OSError:
         return
-    kept = min(RESERVE_BYTES, int(disk.f_blocks * disk.f_frsize * RESERVE_SHARE)) if reserve else 0
-    free, needed = disk.f_bavail * disk.f_frsize - kept, size - os.fstat(descriptor).st_size
+    kept = min(RESERVE_BYTES, int(total * RESERVE_SHARE)) if reserve else 0
+    free, needed = free - kept, size - os.fstat(descriptor).st_size
     # Some file systems do not know their size.
-    if disk.f_blocks and needed > max(free, 0):
+    if total and needed > max(free, 0):
         raise NoRoom(free, kept)
 
 

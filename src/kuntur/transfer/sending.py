@@ -2,6 +2,7 @@
 
 import errno
 import os
+import posixpath
 import re
 import stat
 from collections.abc import Callable, Iterable, Iterator
@@ -22,12 +23,12 @@ from kuntur.protocol.transfer import (
     Item,
     Same,
 )
+from kuntur.system import native
 from kuntur.transfer.blocks import Inventory, digest_at, digest_of, read_block, step_back
 from kuntur.transfer.errors import FileError, reading
 from kuntur.transfer.pipe import Pipe
 
 DEPTH_MAX = 200
-NULL_DEVICE = os.makedev(1, 3)
 RECEIPTS: msgpack.Decoder[Done | Failed] = msgpack.Decoder(Done | Failed)
 _TEMPORARY = re.compile(rb"\.kuntur-[0-9]+-[0-9a-f]{16}")
 
@@ -72,7 +73,7 @@ class Listing:
             with reading(source):
                 status = os.stat(source)
                 here, mode = (status.st_dev, status.st_ino), status.st_mode
-                if stat.S_ISREG(mode) or (stat.S_ISCHR(mode) and status.st_rdev == NULL_DEVICE):
+                if stat.S_ISREG(mode) or native.is_null_device(status):
                     self.entries.append(Entry(source, name, mode & 0o777 | more_mode, status.st_size))
                     return
                 if not stat.S_ISDIR(mode):
@@ -89,7 +90,7 @@ class Listing:
             self.entries.append(Entry(source, name, mode & 0o777, None))
         for child in children:
             if not _TEMPORARY.fullmatch(child):
-                self._add(os.path.join(source, child), os.path.join(name, child), 0, (*above, here))
+                self._add(os.path.join(source, child), posixpath.join(name, child), 0, (*above, here))
 
     def items(
         self, held: Inventory, known: Callable[[os.stat_result], bytes] = lambda status: b""
@@ -103,7 +104,7 @@ class Listing:
                 continue
             try:
                 with reading(entry.source):
-                    descriptor = os.open(entry.source, os.O_RDONLY | os.O_NONBLOCK)
+                    descriptor = native.open_file(entry.source, os.O_RDONLY | native.NO_WAIT)
             except FileError as error:
                 self._on_error(error)
                 continue

@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 
 from kuntur.protocol.courier import Cargo, Rename
 from kuntur.protocol.transfer import CHUNK_BYTES, File, Folder, Ready, WriteOutputs
+from kuntur.system import native
 from kuntur.system.wire import Broken
 from kuntur.transfer import calls, outputs
 from kuntur.transfer.blocks import Holdings, digest_of
@@ -37,11 +38,10 @@ class _SteadyWriter(Writer):
             check_room(self.descriptor, self.offset + len(data), reserve=True)
         super().write(data)
         if self.offset - self._synced >= UNSYNCED_BYTES_MAX:
-            os.fdatasync(self.descriptor)
+            native.sync_data(self.descriptor)
             self._started = self._synced = self.offset
         elif (fresh := self.offset - self._started) >= WRITE_BACK_BYTES:
-            # On Linux this starts writing the pages, and does not wait.
-            os.posix_fadvise(self.descriptor, self._started, fresh, os.POSIX_FADV_DONTNEED)
+            native.start_writing(self.descriptor, self._started, fresh)
             self._started = self.offset
 
 
@@ -108,8 +108,8 @@ class Temporaries:
                 yield from write(item, target)
 
     def _in_place(self, item: File, target: bytes) -> Iterator[Writer]:
-        flags = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW | (0 if item.offset else os.O_TRUNC)
-        descriptor = os.open(target, flags, item.mode & 0o666 | OWNER_READS_AND_WRITES)
+        flags = os.O_WRONLY | os.O_CREAT | native.NO_FOLLOW | (0 if item.offset else os.O_TRUNC)
+        descriptor = native.open_file(target, flags, item.mode & 0o666 | OWNER_READS_AND_WRITES)
         try:
             writer = _SteadyWriter(descriptor)
             writer.in_spool, writer.offset = (
@@ -126,19 +126,19 @@ class Temporaries:
         self._changed_directories.add(os.path.dirname(target))
         self._whole.pop(target, None)
         if held := self._holdings.take(temporary):
-            descriptor = os.open(temporary, os.O_WRONLY | os.O_NOFOLLOW)
+            descriptor = native.open_file(temporary, os.O_WRONLY | native.NO_FOLLOW)
         else:
             with suppress(FileNotFoundError):
                 os.unlink(temporary)
             mode = item.mode & 0o777 | OWNER_READS_AND_WRITES
-            descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+            descriptor = native.open_file(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
         try:
             check_room(descriptor, item.size, reserve=self._call.in_spool)
             writer = _SteadyWriter(descriptor, self._holdings, held)
             writer.in_spool = self._call.in_spool
             yield writer
             if writer.offset > CHUNK_BYTES:
-                os.fdatasync(descriptor)
+                native.sync_data(descriptor)
         except Broken:
             raise
         except OSError as error:
@@ -196,12 +196,12 @@ class Temporaries:
             temporary, item = self._whole[target]
             with blaming(target, item.size, self._call.size):
                 calls.at(path_of(item.name))
-                descriptor = os.open(temporary, os.O_WRONLY | os.O_NOFOLLOW)
+                descriptor = native.open_file(temporary, os.O_WRONLY | native.NO_FOLLOW)
                 try:
                     if lent := ~item.mode & OWNER_READS_AND_WRITES:
-                        os.fchmod(descriptor, os.fstat(descriptor).st_mode & 0o777 & ~lent)
+                        native.set_mode(descriptor, os.fstat(descriptor).st_mode & 0o777 & ~lent)
                     if self._call.cargo is Cargo.CHECKPOINT:
-                        os.utime(descriptor, ns=(item.modified, item.modified))
+                        native.set_times(descriptor, item.modified, item.modified)
                     os.fsync(descriptor)
                 except OSError:
                     _give_up(temporary)

@@ -1,25 +1,20 @@
 """Describes this machine in HTCondor's terms."""
 
-import os
-import platform
 import shutil
-
-import psutil
 
 from kuntur.classad.engine import quote
 from kuntur.protocol.jobs import Ad
 from kuntur.protocol.resources import Resources
 from kuntur.protocol.version import CONDOR_VERSION, condor_platform
 from kuntur.settings import Settings
-
-ARCHITECTURES = {"x86_64": "X86_64", "i686": "INTEL"}
-DISTRIBUTIONS = {"almalinux": "AlmaLinux", "centos": "CentOS", "rhel": "RedHat", "opensuse-leap": "openSUSE"}
+from kuntur.system.native import cpu_count, memory_mib
+from kuntur.worker import native
 
 
 def detect(execute: str) -> Resources:
     return Resources(
-        len(os.sched_getaffinity(0)),
-        psutil.virtual_memory().total >> 20,
+        cpu_count(),
+        memory_mib(),
         shutil.disk_usage(execute).free >> 10,
     )
 
@@ -38,12 +33,8 @@ def capacity(settings: Settings, detected: Resources) -> Resources:
 
 
 def machine_ad(settings: Settings, detected: Resources) -> Ad:
-    machine = platform.machine()
-    return {
-        "Arch": quote(ARCHITECTURES.get(machine, machine)),
-        "OpSys": '"LINUX"',
-        "OpSysLegacy": '"LINUX"',
-        **_distribution(),
+    ad = {
+        **native.platform_ad(),
         "CondorVersion": quote(CONDOR_VERSION),
         "CondorPlatform": quote(condor_platform()),
         "DetectedCpus": str(detected.cpus),
@@ -63,24 +54,4 @@ def machine_ad(settings: Settings, detected: Resources) -> Ad:
             if isinstance(ids, list)
         },
     }
-
-
-def _distribution() -> Ad:
-    try:
-        release = platform.freedesktop_os_release()
-    except OSError:
-        return {}
-    name = DISTRIBUTIONS.get(release["ID"], release["ID"].capitalize())
-    major, minor = (
-        *(int(part) for part in release.get("VERSION_ID", "").split(".") if part.isdigit()),
-        0,
-        0,
-    )[:2]
-    return {
-        "OpSysName": quote(name),
-        "OpSysShortName": quote(name),
-        "OpSysLongName": quote(release["PRETTY_NAME"]),
-        "OpSysAndVer": quote(f"{name}{major}"),
-        "OpSysMajorVer": str(major),
-        "OpSysVer": str(major * 100 + minor),
-    }
+    return ad | native.restrictions(ad)

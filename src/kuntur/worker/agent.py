@@ -14,9 +14,10 @@ from kuntur.protocol import keeper, porter, transfer
 from kuntur.protocol import link as wire
 from kuntur.system.async_wire import AsyncWire
 from kuntur.system.daemon import crash
+from kuntur.system.native import boot_time
+from kuntur.worker import native
 from kuntur.worker.amenities import Amenities
 from kuntur.worker.custody import Custody
-from kuntur.worker.keeper.processes import boot_time
 from kuntur.worker.preparation import Preparation, lasting_failure
 from kuntur.worker.run_log import RunLog
 from kuntur.worker.sandboxes import Answer, Sandbox, Sandboxes
@@ -141,7 +142,7 @@ class Agent:
 
     async def keep_time(self) -> None:
         while True:
-            self.core.load = os.getloadavg()[0]
+            self.core.load = native.load_average()
             self.core.on_tick(boot_time())
             self.sandboxes.spares.discard()
             self.act_soon()

@@ -11,7 +11,7 @@ from kuntur.core import values
 from kuntur.protocol.chirp import POOL_VARIABLE, TICKET_VARIABLE
 from kuntur.protocol.link import Start
 from kuntur.protocol.transfer import Endpoint
-from kuntur.system.shims import write_shim
+from kuntur.system.shims import shim_path, write_shim
 
 DEFAULT_PATH = b"/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 TOOLS = {"condor_chirp": "chirp", "condor_config_val": "config_val", "kuntur": ""}
@@ -31,7 +31,7 @@ class Amenities:
         if any(values.boolean(job, key, False) for key in ("wantioproxy", "wantremoteupdates")):
             tools = environment[b"_CONDOR_LIBEXEC"] = self._tools()
             # First, since a real HTCondor's tools on this machine would not know the job.
-            environment[b"PATH"] = b"%s:%s" % (tools, environment.get(b"PATH", DEFAULT_PATH))
+            environment[b"PATH"] = os.pathsep.encode().join([tools, environment.get(b"PATH", DEFAULT_PATH)])
 
     def _tools(self) -> bytes:
         if not self._is_stocked:
@@ -39,6 +39,6 @@ class Amenities:
             self._folder.chmod(0o755)
             for name, command in TOOLS.items():
                 write_shim(self._folder / name, command)
-                (self._folder / name).chmod(0o755)
+                shim_path(self._folder / name).chmod(0o755)
             self._is_stocked = True
         return os.fsencode(self._folder)

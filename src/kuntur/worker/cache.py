@@ -21,6 +21,7 @@ from msgspec import msgpack
 
 from kuntur.core import values
 from kuntur.protocol.transfer import LARGE_BYTES, LARGE_FILES_MAX, Borrow, CachePass, Large
+from kuntur.system import native
 from kuntur.transfer.blocks import digest_of
 
 DEFAULT_SHARE_OF_DISK = 0.1
@@ -76,9 +77,9 @@ class Shelves:
             # The job needs room for its own copy too.
             if self._size() + size > self._limit or shutil.disk_usage(self._folder).free < 3 * size:
                 return None
-        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
+        descriptor = native.open_file(path, os.O_RDWR | os.O_CREAT | native.NO_FOLLOW | native.NO_WAIT, 0o600)
         now = time.time_ns()
-        os.utime(descriptor, ns=(now, now))
+        native.set_times(descriptor, now, now)
         return descriptor
 
     def shrink(self, size: int) -> bool:
@@ -105,7 +106,7 @@ class Shelves:
 
 def _remove(path: str) -> None:
     try:
-        os.unlink(path)
+        native.remove_file(path)
     except IsADirectoryError:
         shutil.rmtree(path, ignore_errors=True)
 
@@ -119,11 +120,9 @@ class Cache:
         self._limit = limit
         self._owners: dict[bytes, str] = {}
         self._visitors = threading.BoundedSemaphore(VISITORS_MAX)
-        self._address = b"\0kuntur-cache-" + os.urandom(8).hex().encode()
+        self._address = b""
         if limit >= LARGE_BYTES:
-            door = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-            door.bind(self._address)
-            door.listen(VISITORS_MAX)
+            door, self._address = native.open_desk(VISITORS_MAX)
             threading.Thread(target=self._admit, args=(door,), daemon=True).start()
 
     def give_way(self) -> bool:
@@ -148,22 +147,21 @@ class Cache:
                 time.sleep(1)
 
     def _serve(self, porter: socket.socket) -> None:
-        with porter, suppress(OSError, msgspec.DecodeError, RecursionError, UnicodeError):
+        with porter, suppress(OSError, msgspec.DecodeError, RecursionError, UnicodeError, OverflowError):
             porter.settimeout(GREETING_SECONDS)
             request = msgpack.decode(porter.recv(REQUEST_BYTES_MAX), type=Borrow)
             if (owner := self._owners.get(request.token)) is not None:
                 porter.settimeout(None)
-                self._lend(porter, owner, request.files[:LARGE_FILES_MAX])
+                self._lend(porter, owner, request)
         self._visitors.release()
 
-    def _lend(self, porter: socket.socket, owner: str, files: list[Large]) -> None:
+    def _lend(self, porter: socket.socket, owner: str, request: Borrow) -> None:
         with ExitStack() as stack:
-            for file in files:
-                if (descriptor := stack.enter_context(self.shelves.lend(owner, file))) is None:
-                    porter.send(b".")
-                    continue
+            for file in request.files[:LARGE_FILES_MAX]:
+                descriptor = stack.enter_context(self.shelves.lend(owner, file))
                 try:
-                    socket.send_fds(porter, [b"."], [descriptor])
+                    native.send_file(porter, descriptor, request.pid)
                 finally:
-                    os.close(descriptor)
+                    if descriptor is not None:
+                        os.close(descriptor)
             porter.recv(1)

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import socket
 from collections.abc import Callable
 
 from msgspec import msgpack
@@ -11,8 +10,8 @@ from kuntur.protocol.keeper import Extend, KeeperOrder, KeeperReport
 from kuntur.protocol.link import HEARTBEAT_SECONDS
 from kuntur.system import children
 from kuntur.system.async_wire import AsyncWire
-from kuntur.worker.keeper.cgroups import remove_leftovers
-from kuntur.worker.keeper.processes import boot_time, is_doomed, kill_tagged
+from kuntur.system.native import boot_time, pair
+from kuntur.worker.native import adopt_keeper, are_doomed, kill_runs, remove_leftovers
 
 # Counted in questions, not seconds, so that a worker that was itself stopped does not blame its keeper.
 # A machine that is swapping may starve the keeper, and long jobs must not die of that while leases allow.
@@ -35,8 +34,8 @@ async def sweep(worker_key: int) -> None:
     To wait for those that are stuck in a file system would let one mount keep the machine out of the pool.
     """
     rounds, patience_ends = 0, boot_time() + STUCK_SECONDS
-    while found := kill_tagged(worker_key):
-        if boot_time() > patience_ends and all(map(is_doomed, found)):
+    while found := kill_runs(worker_key):
+        if boot_time() > patience_ends and are_doomed(found):
             log.warning("%d killed processes cannot die yet. Is a file system hanging?", len(found))
             break
         rounds += 1
@@ -59,10 +58,11 @@ class Custody:
 
     async def run(self) -> None:
         while True:
-            ours, theirs = socket.socketpair()
+            ours, theirs = pair()
             keeper = children.start("kuntur.worker.keeper.main", [theirs], str(self._worker_key))
             wire = AsyncWire(msgpack.Decoder(KeeperReport), self._receive)
             try:
+                adopt_keeper(keeper.pid)
                 await wire.attach(ours)
                 self._wire, self._unanswered = wire, 0
                 while self._waiting:
@@ -71,7 +71,7 @@ class Custody:
             finally:
                 self._wire = None
                 keeper.kill()
-                kill_tagged(self._worker_key)
+                kill_runs(self._worker_key)
                 remove_leftovers(self._worker_key)
             log.warning("The keeper is gone. Ending its jobs and starting another.")
             patience_ends = boot_time() + STUCK_SECONDS
@@ -93,7 +93,7 @@ class Custody:
                 self._wire.abort()
 
     def fence(self, runs: set[int]) -> None:
-        kill_tagged(self._worker_key, runs)
+        kill_runs(self._worker_key, runs)
 
     def _receive(self, report: KeeperReport) -> None:
         self._unanswered = 0

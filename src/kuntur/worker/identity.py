@@ -10,7 +10,8 @@ from msgspec import Struct, json
 
 from kuntur.protocol.link import Predecessor
 from kuntur.system.home import write_durably
-from kuntur.worker.keeper.processes import WORKER_BITS
+from kuntur.worker import native
+from kuntur.worker.keeper.tags import WORKER_BITS
 
 LIVES_KEPT = 32
 
@@ -36,10 +37,10 @@ def begin_life(folder: str) -> Lineage:
     """The caller holds the worker's lock, and must sweep before it tells anybody of the predecessors."""
     status = os.stat(folder)
     here = "\n".join(
-        (socket.gethostname(), _read("/etc/machine-id"), os.path.realpath(folder), str(status.st_ino))
+        (socket.gethostname(), native.machine_id(), os.path.realpath(folder), str(status.st_ino))
     )
     place = hashlib.sha256(os.fsencode(here)).hexdigest()
-    now = Life(os.urandom(8).hex(), _read("/proc/sys/kernel/random/boot_id"), place)
+    now = Life(os.urandom(8).hex(), native.boot_id(), place)
     path = os.path.join(folder, "lives.json")
     earlier: list[Life] = []
     # Without the record we vouch for nothing, and the old runs merely wait out their leases.
@@ -49,11 +50,3 @@ def begin_life(folder: str) -> Lineage:
     predecessors = [Predecessor(life.id, rebooted=life.boot != now.boot) for life in earlier]
     same_boot = bool(predecessors) and not predecessors[-1].rebooted
     return Lineage(now.id, int(place, 16) % (1 << WORKER_BITS), predecessors, same_boot)
-
-
-def _read(path: str) -> str:
-    try:
-        with open(path) as file:
-            return file.read().strip()
-    except OSError:
-        return ""

@@ -11,23 +11,23 @@ from typing import NamedTuple
 from kuntur.core.worker import Stage, Tenancy
 from kuntur.errors import KunturError
 from kuntur.protocol import link as wire
+from kuntur.protocol.signals import Signal
 from kuntur.protocol.transfer import Endpoint
 from kuntur.settings import Settings
 from kuntur.system import daemon
 from kuntur.system.home import Home
-from kuntur.worker import advert
+from kuntur.system.native import boot_time, is_ours, make_private_folder
+from kuntur.worker import advert, native
 from kuntur.worker.agent import Agent
 from kuntur.worker.amenities import Amenities
 from kuntur.worker.custody import sweep
 from kuntur.worker.identity import begin_life
-from kuntur.worker.keeper.processes import boot_time
 from kuntur.worker.peeks import Peeks
 from kuntur.worker.reconfiguration import Reconfiguration
 from kuntur.worker.run_log import RunLog
 from kuntur.worker.sampler import Sampler
 from kuntur.worker.sandboxes import Sandboxes
 from kuntur.worker.shipping import Shipping
-from kuntur.worker.tenants import Tenants
 from kuntur.worker.uplink import Uplink
 
 LEAVE_POLL_SECONDS = 0.02
@@ -62,7 +62,7 @@ async def serve(
     detected = advert.detect(execute)
     size, ad = advert.capacity(settings, detected), advert.machine_ad(settings, detected)
     hello = wire.Hello(lineage.life, 0, name, size, ad, lineage.predecessors, wire.Renew(0, []))
-    tenants = Tenants(settings, lineage.key, [execute] if settings.execute else [home.path, execute])
+    tenants = native.Tenants(settings, lineage.key, [execute] if settings.execute else [home.path, execute])
     amenities = Amenities(endpoint, execute, placement.environment)
     run_log = RunLog(home.log("runs"), settings.log_bytes)
     shipping = Shipping(endpoint, sandboxes, execute, settings)
@@ -92,12 +92,12 @@ def _execute_folder(home: Home, settings: Settings, key: int) -> str:
         return home.folder("execute")
     path = os.path.join(settings.execute, f"kuntur-{key:08x}")
     try:
-        os.makedirs(path, 0o700, exist_ok=True)
+        make_private_folder(path)
     except OSError as error:
         raise KunturError(
             f"Cannot make {path}: {error.strerror}. Set EXECUTE to a writable folder."
         ) from None
-    if os.lstat(path).st_uid != os.geteuid():
+    if not is_ours(path):
         raise KunturError(f"{path} belongs to somebody else. Remove it, or set EXECUTE to another folder.")
     return path
 
@@ -123,15 +123,15 @@ async def _leave_on_signal(agent: Agent) -> None:
 
     def on_signal(number: int) -> None:
         nonlocal killed_at
-        if number == signal.SIGUSR1 and not signals:
+        if number == Signal.SIGUSR1 and not signals:
             return
-        gently = not signals and number != signal.SIGQUIT
+        gently = not signals and number != Signal.SIGQUIT
         signals.append(number)
         log.info(
             "Leaving: %s.", "vacating the jobs (signal again to kill them)" if gently else "killing the jobs"
         )
         killed_at = killed_at if gently else min(killed_at, boot_time())
-        if number == signal.SIGUSR1:
+        if number == Signal.SIGUSR1:
             agent.core.on_grace_over(boot_time())
         else:
             agent.core.on_leave(gently, boot_time())
@@ -145,10 +145,7 @@ async def _leave_on_signal(agent: Agent) -> None:
             return len(signals) == 1 or agent.core.welcomed
         return run.busy and len(signals) == 1 and agent.core.welcomed
 
-    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
-    numbers = [signal.SIGTERM, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1]
-    for number in numbers if under_nohup else [*numbers, signal.SIGHUP]:
-        asyncio.get_running_loop().add_signal_handler(number, on_signal, number)
+    native.hear_signals(on_signal)
     await signalled.wait()
     give_up_at = boot_time() + FAREWELL_SECONDS
     while agent.core.runs and boot_time() < give_up_at:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from kuntur.core.files import is_inside
 from kuntur.protocol.link import SILENCE_SECONDS
 from kuntur.protocol.peek import Answer, Piece, Question, Read
+from kuntur.system import native
 from kuntur.system.home import Home
 from kuntur.system.peek import read_piece
 from kuntur.worker.sandboxes import Sandbox, Sandboxes
@@ -35,11 +36,11 @@ class Peeks:
             return Piece(error="its worker no longer has it")
         name = question.file.removeprefix("./").encode()
         path = {"out": program.stdout, "err": program.stderr}.get(question.file)
-        if path == b"/dev/null":
+        if path == os.devnull.encode():
             return Piece(error="the submit file does not keep it")
         if path is None and not is_inside(name):
             return Piece(error="it is not below the job's directory")
-        call = Read(path or os.path.join(program.directory, name), question.window)
+        call = Read(path or native.below(program.directory, name), question.window)
         if sandbox.peeks < PEEKS_MAX:
             with suppress(TimeoutError):
                 return await asyncio.wait_for(asyncio.shield(self._read(sandbox, call)), SILENCE_SECONDS / 2)

@@ -11,9 +11,9 @@ from msgspec.structs import replace
 from kuntur.errors import KunturError
 from kuntur.protocol.resources import Resources
 from kuntur.settings import Settings
+from kuntur.system.native import boot_time
 from kuntur.worker import advert
 from kuntur.worker.agent import Agent
-from kuntur.worker.keeper.processes import boot_time
 from kuntur.worker.sampler import Sampler
 
 FIXED_AT_START = {

@@ -7,8 +7,8 @@ from weakref import WeakKeyDictionary
 from kuntur.core import files
 from kuntur.core.worker import Stage
 from kuntur.protocol.link import Usage
+from kuntur.system.native import boot_time
 from kuntur.worker.agent import Agent
-from kuntur.worker.keeper.processes import boot_time
 from kuntur.worker.presence import CONSOLE_DEVICES, Presence
 from kuntur.worker.sandboxes import Sandbox
 from kuntur.worker.shipping import Shipping

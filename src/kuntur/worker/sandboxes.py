@@ -6,7 +6,6 @@ import logging
 import os
 from contextlib import suppress
 from functools import lru_cache
-from itertools import islice
 
 import msgspec
 from msgspec import Struct, msgpack
@@ -21,6 +20,7 @@ from kuntur.protocol.jobs import Ad
 from kuntur.protocol.keeper import Account, Program
 from kuntur.protocol.link import Start
 from kuntur.protocol.peek import Piece
+from kuntur.system import native
 from kuntur.system.async_wire import AsyncWire
 from kuntur.transfer.lanes import LaneKey, Lanes
 from kuntur.worker.spares import Spares, remove_untouched
@@ -65,15 +65,8 @@ class Sandbox:
     def disk_kib_if_small(self) -> int | None:
         """A few plain files are not worth a porter's time, and looking at them cannot hang."""
         with suppress(OSError):
-            folder = os.open(self.place.sandbox, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-            try:
-                with os.scandir(folder) as entries:
-                    found = list(islice(entries, FEW_FILES + 1))
-                if len(found) <= FEW_FILES and all(entry.is_file(follow_symlinks=False) for entry in found):
-                    size = sum(entry.stat(follow_symlinks=False).st_size for entry in found)
-                    return min((size + 1023) // 1024, 1 << 53)
-            finally:
-                os.close(folder)
+            if (size := native.plain_files_size(self.place.sandbox, FEW_FILES)) is not None:
+                return min((size + 1023) // 1024, 1 << 53)
         return None
 
     def cut_calls_short(self) -> None:
@@ -93,7 +86,7 @@ class Sandboxes:
         self.made = 0
 
     def path_for(self, run: int) -> bytes:
-        return b"%s/dir_%d" % (self._execute, run)
+        return b"%s%sdir_%d" % (self._execute, os.sep.encode(), run)
 
     def create(self, sandbox: Sandbox, machine_ad: bytes) -> None:
         """Raises OSError, after which it may be tried again."""
@@ -104,7 +97,7 @@ class Sandboxes:
         for name, text in ((files.JOB_AD, ad_file(sandbox.order.ad)), (files.MACHINE_AD, machine_ad)):
             _overwrite(b"%s/%s" % (path, name), text)
         if account:
-            os.chown(path, account.uid, account.gid)
+            native.give(path, account)
 
     def create_snapshots(self, sandbox: Sandbox) -> None:
         """Raises OSError."""
@@ -112,7 +105,7 @@ class Sandboxes:
             with suppress(FileExistsError):
                 os.mkdir(sandbox.snapshots, 0o700)
             if account := sandbox.place.account:
-                os.chown(sandbox.snapshots, account.uid, account.gid)
+                native.give(sandbox.snapshots, account)
             sandbox.has_snapshots = True
 
     async def ask_porter(
@@ -176,8 +169,12 @@ class Sandboxes:
         for name in os.listdir(self._execute):
             path = os.path.join(self._execute, name)
             if name.startswith((b"dir_", b"old_")) and path not in kept:
-                found.append(b"%s/old_%s" % (self._execute, os.urandom(8).hex().encode()))
-                os.rename(path, found[-1])
+                moved = b"%s/old_%s" % (self._execute, os.urandom(8).hex().encode())
+                try:
+                    os.rename(path, moved)
+                    found.append(moved)
+                except PermissionError as error:  # On Windows, some program has a file in it open.
+                    log.warning("Cannot remove the sandbox %s: %s", os.fsdecode(path), error.strerror)
         return found
 
     def clear_quickly(self, run: int) -> Sandbox | None:
@@ -219,7 +216,7 @@ class Sandboxes:
     async def remove_leftover(self, path: bytes) -> None:
         """As its owner, who may still swap what is in it for links that root would follow."""
         status = os.lstat(path)
-        is_tenants = os.geteuid() == 0 and status.st_uid != 0
+        is_tenants = native.is_root() and status.st_uid != 0
         await self.remove(path, Account(status.st_uid, status.st_gid) if is_tenants else None)
 
     def _record(self, run: int) -> str:
@@ -228,12 +225,12 @@ class Sandboxes:
 
 def _overwrite(path: bytes, text: bytes) -> None:
     # Emptying the file first would make ext4 write it to disk on closing.
-    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o644)
+    descriptor = native.open_file(path, os.O_WRONLY | os.O_CREAT | native.NO_FOLLOW, 0o644)
     try:
         if os.write(descriptor, text) < len(text):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         os.ftruncate(descriptor, len(text))
-        os.fchmod(descriptor, 0o644)  # The job must read it, whatever our umask.
+        native.set_mode(descriptor, 0o644)  # The job must read it, whatever our umask.
     finally:
         os.close(descriptor)
 

@@ -4,7 +4,7 @@ from kuntur.core import files, values
 from kuntur.core import worker as core
 from kuntur.core.program import checkpoint_files
 from kuntur.protocol import porter, transfer
-from kuntur.worker.keeper.processes import tag_for
+from kuntur.worker.keeper.tags import tag_for
 from kuntur.worker.sandboxes import Answer, Sandbox, Sandboxes
 from kuntur.worker.shipping import Shipping
 
@@ -26,6 +26,7 @@ class Snapshots:
             tag_for(self._worker_key, effect.run) if effect.has_processes else 0,
             effect.patience,
             effect.sizes,
+            effect.is_paused,
         )
         answer = await self._sandboxes.ask_porter(sandbox.place.account, call, sandbox)
         return answer if isinstance(answer, porter.Sight) else _trouble(answer)

@@ -5,6 +5,7 @@ import stat
 from contextlib import suppress
 
 from kuntur.core.files import JOB_AD, MACHINE_AD
+from kuntur.system import native
 
 AD_FILES = (JOB_AD, MACHINE_AD)
 SPARES_MAX = 16
@@ -47,7 +48,7 @@ def _is_untouched(path: bytes) -> bool:
 
 def remove_untouched(path: bytes) -> bool:
     try:
-        if os.path.islink(path):
+        if native.is_link(path):
             return False
         for name in AD_FILES:
             os.unlink(b"%s/%s" % (path, name))

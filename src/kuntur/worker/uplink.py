@@ -18,8 +18,8 @@ from kuntur.protocol.peek import Answer, Question
 from kuntur.protocol.transfer import Endpoint
 from kuntur.protocol.version import PROTOCOL, PROTOCOL_HEADER
 from kuntur.system import sockets
+from kuntur.system.native import boot_time
 from kuntur.worker.agent import Agent
-from kuntur.worker.keeper.processes import boot_time
 from kuntur.worker.peeks import Peeks
 
 PAUSE_SECONDS_FIRST = 0.05

@@ -14,7 +14,7 @@ from kuntur.errors import KunturError
 from kuntur.protocol.access import parse_join
 from kuntur.protocol.transfer import Endpoint
 from kuntur.settings import Settings, load_settings
-from kuntur.system import children, daemon
+from kuntur.system import children, daemon, native
 from kuntur.system.home import Home
 from kuntur.system.logs import start_logging
 from kuntur.worker import enrolment
@@ -121,8 +121,7 @@ def _pool_to_join(
         enrolment.enrol(home, parse_join(text, "The join string", "kuntur invite"), name)
         if given != "-":
             # Every job can read our command line, so start again without the invite in it.
-            os.execv(
-                sys.executable,
+            native.start_over(
                 children.command("kuntur", "worker", *(word for word in argv if word != given)),
             )
     if (known := enrolment.membership(home)) is None:

@@ -214,7 +214,9 @@ class Checkpoints:
     def _look(self, step: Step, seconds: float, now: float, patience: float = 0.0) -> None:
         self._is_calling = True
         self._enter(step, now + seconds)
-        self._emit(LookAtFiles(self._run, self.goal is not Goal.EXIT, patience, self._shrunk))
+        self._emit(
+            LookAtFiles(self._run, self.goal is not Goal.EXIT, patience, self._shrunk, self._is_paused)
+        )
 
     def _pause(self, now: float, cost: float = 0.0) -> None:
         was_paused, self._is_paused = self._is_paused, True

@@ -45,6 +45,7 @@ class LookAtFiles(Struct, frozen=True):
     has_processes: bool
     patience: float = 0.0
     sizes: dict[bytes, int] = {}
+    is_paused: bool = False
 
 
 class CopyFiles(Struct, frozen=True):

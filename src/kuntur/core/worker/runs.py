@@ -1,7 +1,5 @@
 """The life of each run on a worker, from its order until the scheduler has forgotten it."""
 
-import signal
-
 from kuntur.classad.engine import TextScope
 from kuntur.core import program
 from kuntur.core.worker.checkpoints import Checkpoints, Goal
@@ -14,6 +12,7 @@ from kuntur.protocol.joblog import Exit
 from kuntur.protocol.keeper import Gone, Launched, Pause, Paused, Resume, Terminate
 from kuntur.protocol.link import Cause, Fate, Hold, Usage
 from kuntur.protocol.porter import Sight
+from kuntur.protocol.signals import Signal
 from kuntur.protocol.transfer import Failed, Interrupted
 
 USAGE_REPORT_SECONDS = 60.0
@@ -262,7 +261,7 @@ class Runs:
         job = TextScope(tenancy.order.ad)
         if tenancy.fate is Fate.FINISHED and job.lookup("jobmaxvacatetime") is None:
             grace = min(grace, FINISHING_SECONDS)
-        number = program.kill_signal(job, tenancy.fate) if grace else signal.SIGKILL
+        number = program.kill_signal(job, tenancy.fate) if grace else Signal.SIGKILL
         tenancy.grace_ends = now + grace if grace else 0.0
         self._effects.append(Terminate(tenancy.order.run, int(number), grace))
         self._end_suspension(tenancy, now)
@@ -274,7 +273,7 @@ class Runs:
         tenancy.stage, tenancy.cause, tenancy.ended = Stage.ENDED, cause, at
         # A node's outputs may be wanted though we stopped it, even between two launches.
         if cause is Cause.STOPPED and tenancy.order.waits and tenancy.executed is not None:
-            tenancy.exit = tenancy.last_exit or Exit(signal.SIGKILL.value, by_signal=True)
+            tenancy.exit = tenancy.last_exit or Exit(Signal.SIGKILL.value, by_signal=True)
         self._ready.pop(tenancy.order.run, None)
         if checkpoints := self._checkpoints.pop(tenancy.order.run, None):
             checkpoints.drop()

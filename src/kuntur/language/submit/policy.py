@@ -1,7 +1,6 @@
 """When a job starts, stops, runs again and tells of it, and whose share it uses."""
 
 import re
-import signal
 from functools import partial
 
 from kuntur.language import values
@@ -11,6 +10,7 @@ from kuntur.language.submit.draft import Draft
 from kuntur.language.submit.program import Universe
 from kuntur.language.submit.series import string
 from kuntur.protocol.jobs import ABSENT, Ad, Status
+from kuntur.protocol.signals import Signal
 
 LEASE_SECONDS_DEFAULT = 2400
 LEASE_SECONDS_LEAST = 20
@@ -30,7 +30,7 @@ _DEFERRING = (
     "cron_day_of_week",
 )
 _CONCURRENCY_LIMIT = re.compile(r"[a-z_]\w*(?:\.\w+)?(?::[0-9.]*)?", re.ASCII)
-_SIGNAL_NAMES = {key: each.name for each in signal.Signals for key in (each.name, str(each.value))}
+_SIGNAL_NAMES = {key: each.name for each in Signal for key in (each.name, str(each.value))}
 
 _read_notification = values.choice({"never": "0", "always": "1", "complete": "2", "error": "3", "start": "4"})
 

@@ -10,7 +10,7 @@ from msgspec import msgpack
 
 from kuntur.protocol.keeper import Program
 from kuntur.protocol.link import Hold, HoldCode
-from kuntur.system.accounts import become
+from kuntur.system.native import become
 from kuntur.worker.keeper.processes import wear
 from kuntur.worker.keeper.quick_spawn import OPEN_TO_READ, open_to_write
 

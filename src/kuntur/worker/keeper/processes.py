@@ -9,29 +9,24 @@ import os
 import re
 import resource
 import signal
-import time
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 from typing import BinaryIO, NamedTuple
 
 from kuntur.system import waits
+from kuntur.system.native import boot_time as boot_time
 from kuntur.system.waits import read_proc
+from kuntur.worker.keeper.tags import RUN_BITS, WORKER_BITS
+from kuntur.worker.keeper.tags import tag_for as tag_for
 
 RLIMIT_LOCKS = 10
-RUN_BITS = 32
-WORKER_BITS = 30
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 PAGE_KIB = os.sysconf("SC_PAGE_SIZE") // 1024
 PF_EXITING = 4
 
 _SIZE = re.compile(rb"^(\w+):\s+(\d+) kB", re.MULTILINE)
 _LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
-
-
-def boot_time() -> float:
-    """Unlike the monotonic clock, this goes on while the machine sleeps."""
-    return time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 class Process(NamedTuple):
@@ -58,10 +53,6 @@ class Process(NamedTuple):
     def identity(self) -> tuple[int, int]:
         """Unlike a pid, this is not used again."""
         return self.pid, self.started
-
-
-def tag_for(worker: int, run: int) -> int:
-    return (1 << WORKER_BITS | worker) << RUN_BITS | run % (1 << RUN_BITS)
 
 
 def wear(tag: int) -> None:

@@ -1,8 +1,6 @@
 """A porter's side of the worker's cache. An entry is never believed: it only saves sending what is right."""
 
-import fcntl
 import os
-import socket
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -10,6 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from msgspec import msgpack
 
 from kuntur.protocol.transfer import CHUNK_BYTES, Borrow, CachePass, Large
+from kuntur.system import native
 from kuntur.transfer.blocks import read_blocks
 
 ANSWER_SECONDS = 60.0
@@ -28,7 +27,7 @@ class Loan:
         """Returns when the entry is full, or ours to fill. So jobs that start together fetch it once."""
         while os.fstat(self._descriptor).st_size < self.size:
             try:
-                fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                native.lock_file(self._descriptor)
             except BlockingIOError:
                 attend()
                 time.sleep(POLL_SECONDS)
@@ -39,7 +38,7 @@ class Loan:
 
     def let_others_in(self) -> None:
         with suppress(OSError):
-            fcntl.flock(self._descriptor, fcntl.LOCK_UN)
+            native.unlock_file(self._descriptor)
 
     def blocks(self) -> Iterator[bytes]:
         with suppress(OSError):
@@ -53,7 +52,7 @@ class Loan:
     def store(self, data: bytes | memoryview, offset: int) -> None:
         if offset + len(data) <= self.size:
             with suppress(OSError):
-                os.pwrite(self._descriptor, data, offset)
+                native.write_at(self._descriptor, data, offset)
 
 
 @contextmanager
@@ -65,14 +64,11 @@ def borrow(cache: CachePass, files: list[Large], attend: Callable[[], None]) -> 
     loans: dict[bytes, Loan] = {}
     with ExitStack() as stack:
         with suppress(OSError):
-            desk = stack.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
-            desk.settimeout(ANSWER_SECONDS)
-            desk.connect(cache.address)
-            desk.send(
-                msgpack.encode(Borrow(cache.token, [Large(b"", file.size, file.key) for file in wanted]))
-            )
+            desk = stack.enter_context(native.dial_desk(cache.address, ANSWER_SECONDS))
+            nameless = [Large(b"", file.size, file.key) for file in wanted]
+            desk.send(msgpack.encode(Borrow(cache.token, nameless, os.getpid())))
             for file in wanted:
-                for descriptor in socket.recv_fds(desk, 1, 1)[1]:
+                if (descriptor := native.receive_file(desk)) is not None:
                     stack.callback(os.close, descriptor)
                     loans[file.name] = Loan(descriptor, file.size)
         for loan in loans.values():

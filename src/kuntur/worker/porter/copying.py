@@ -1,7 +1,6 @@
 """Copies a job's checkpoint files into a snapshot, while the job stands still."""
 
 import errno
-import fcntl
 import os
 import stat
 import time
@@ -11,13 +10,13 @@ from contextlib import suppress
 from kuntur.core.files import STDERR, STDOUT
 from kuntur.core.values import readable
 from kuntur.protocol.porter import SAVED_STREAMS, Copy
+from kuntur.system import native
 from kuntur.worker.porter.disk import empty
 from kuntur.worker.porter.looking import stamp_of
 
-FICLONE = 0x40049409
 PIECE_BYTES = 16 << 20
-# Files' dates move in steps of up to 10 ms. A write in the same step as the last must not go unnoticed.
-DATE_STEP_NS = 11_000_000
+# Files' dates move in steps of up to 16 ms. A write in the same step as the last must not go unnoticed.
+DATE_STEP_NS = 17_000_000
 
 
 def copy(call: Copy, is_unwanted: Callable[[], bool]) -> None:
@@ -27,17 +26,17 @@ def copy(call: Copy, is_unwanted: Callable[[], bool]) -> None:
         empty(call.target)
         os.mkdir(call.target, 0o700)
         for name in sorted({*sight.folders, *map(os.path.dirname, sight.files)} - {b"", b"."}):
-            os.makedirs(folder := os.path.join(call.target, name), exist_ok=True)
+            os.makedirs(folder := native.below(call.target, name), exist_ok=True)
             if stamp := sight.folders.get(name):
                 os.chmod(folder, stamp.mode & 0o777 | 0o700)
         for name in sight.files:
-            target = os.path.join(call.target, saved := SAVED_STREAMS.get(name, name))
-            if name not in unchanged or not _link(os.path.join(call.previous, saved), target):
-                _copy_file(os.path.join(call.sandbox, name), target, is_unwanted)
+            target = native.below(call.target, saved := SAVED_STREAMS.get(name, name))
+            if name not in unchanged or not _link(native.below(call.previous, saved), target):
+                _copy_file(native.below(call.sandbox, name), target, is_unwanted)
         newest = max((stamp.changed_ns for stamp in sight.files.values()), default=0)
         time.sleep(min(max(newest + DATE_STEP_NS - time.time_ns(), 0), DATE_STEP_NS) / 1e9)
         for name, stamp in sight.files.items():
-            if name not in (STDOUT, STDERR) and stamp_of(os.stat(os.path.join(call.sandbox, name))) != stamp:
+            if name not in (STDOUT, STDERR) and stamp_of(os.stat(native.below(call.sandbox, name))) != stamp:
                 raise OSError(errno.ESTALE, "something outside the job changed it meanwhile")
     except OSError as error:
         empty(call.target)
@@ -60,19 +59,17 @@ def _copy_file(source: bytes, target: bytes, is_unwanted: Callable[[], bool]) ->
         status = os.fstat(reader.fileno())
         if not stat.S_ISREG(status.st_mode):
             raise OSError(errno.EINVAL, "it is not a regular file")
-        try:
-            fcntl.ioctl(writer, FICLONE, reader.fileno())
-        except OSError:
+        if not native.clone(reader.fileno(), writer.fileno()):
             done = 0
             while done < status.st_size:
                 if is_unwanted():
-                    raise OSError(errno.ECANCELED, "the copy was cut short") from None
-                if not (sent := os.sendfile(writer.fileno(), reader.fileno(), done, PIECE_BYTES)):
+                    raise OSError(errno.ECANCELED, "the copy was cut short")
+                if not (sent := native.copy_piece(reader.fileno(), writer.fileno(), done, PIECE_BYTES)):
                     break
                 done += sent
-        os.fchmod(writer.fileno(), status.st_mode & 0o777 | 0o400)
-        os.utime(writer.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
+        native.set_mode(writer.fileno(), status.st_mode & 0o777 | 0o400)
+        native.set_times(writer.fileno(), status.st_atime_ns, status.st_mtime_ns)
 
 
 def _without_waiting(path: str, flags: int) -> int:
-    return os.open(path, flags | os.O_NONBLOCK)
+    return native.open_file(path, flags | native.NO_WAIT)

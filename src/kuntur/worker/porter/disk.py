@@ -4,15 +4,17 @@ import os
 import stat
 from contextlib import suppress
 
+from kuntur.system import native
+
 
 def disk_kib(sandbox: bytes) -> int:
     """Never looks where a link leads, as `os.walk` would, since that may hang."""
-    size, pending = 0, [sandbox]
+    size, pending = 0, [native.below(sandbox)]
     while pending:
         with suppress(OSError), os.scandir(pending.pop()) as entries:
             for entry in entries:
                 with suppress(OSError):
-                    if entry.is_dir(follow_symlinks=False):
+                    if native.is_plain_folder(entry):
                         pending.append(entry.path)
                     else:
                         size += entry.stat(follow_symlinks=False).st_size
@@ -33,21 +35,23 @@ def probe(path: bytes) -> None:
 
 def empty(sandbox: bytes) -> None:
     """Moves each directory to the top, since a job's tree may be deeper than a path or the stack allows."""
-    if os.path.islink(sandbox):
-        os.unlink(sandbox)
+    sandbox = native.below(sandbox)
+    if native.is_link(sandbox):
+        native.remove_file(sandbox)
     pending = [sandbox] if os.path.isdir(sandbox) else []
     for folder in pending:
         with suppress(OSError):
             os.chmod(folder, 0o700)
             for entry in list(os.scandir(folder)):
                 with suppress(OSError):
-                    if entry.is_dir(follow_symlinks=False):
+                    if native.is_plain_folder(entry):
                         os.chmod(entry.path, 0o700)  # Jobs leave read-only directories behind.
-                        os.rename(entry.path, moved := os.path.join(sandbox, os.urandom(8).hex().encode()))
+                        moved = os.path.join(sandbox, os.urandom(8).hex().encode())
+                        native.replace_file(entry.path, moved)
                         pending.append(moved)
                     else:
-                        os.unlink(entry.path)
+                        native.remove_file(entry.path)
             if folder != sandbox:
-                os.rmdir(folder)
+                native.remove_folder(folder)
     with suppress(OSError):
-        os.rmdir(sandbox)
+        native.remove_folder(sandbox)

@@ -6,13 +6,15 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-from kuntur.core.files import is_inside
+from kuntur.core.files import JOB_AD, MACHINE_AD, STDERR, STDOUT, is_inside
 from kuntur.protocol.courier import Cargo
 from kuntur.protocol.link import HoldCode
 from kuntur.protocol.transfer import Failed, Fetch, Fetched, File, Folder, Ready, Same
+from kuntur.system import native
 from kuntur.transfer.blocks import Holdings, read_block, step_back
 from kuntur.transfer.connect import open_transfer
 from kuntur.transfer.errors import FileError, blaming
+from kuntur.transfer.names import name_check
 from kuntur.transfer.pipe import Pipe
 from kuntur.transfer.receiving import Writer, check_room, write_stream
 from kuntur.transfer.sending import Listing
@@ -48,7 +50,7 @@ def fetch(call: Fetch, check: Callable[[], None]) -> Fetched | Failed:
             return last
         for url in call.urls:
             with sandbox.file(File(url.name, 0o755 if url.executable else 0o644)) as writer:
-                urls.download(url.source, writer, os.path.join(call.sandbox, url.name), check)
+                urls.download(url.source, writer, native.below(call.sandbox, url.name), check)
                 writer.finish()
             size += writer.offset
     except FileError as error:
@@ -88,13 +90,14 @@ class _Sandbox:
         self.total = 0
         self._call = call
         self._holdings = Holdings()
+        self._check_name = name_check(JOB_AD, MACHINE_AD, STDOUT, STDERR)
 
     def send_inventory(self, courier: Pipe) -> None:
         step_back()
         for name, loan in self.loans.items():
             self._copy_from_cache(courier, name, loan)
         if self._call.again:
-            for entry in Listing(lambda error: None).add(self._call.sandbox, b"").entries:
+            for entry in Listing(lambda error: None).add(native.below(self._call.sandbox), b"").entries:
                 if entry.size and _make_writable(entry.source, entry.mode):
                     self._holdings.survey(courier, entry.name, entry.source)
         courier.send(Ready())
@@ -105,7 +108,9 @@ class _Sandbox:
         with blaming(path, loan.size, self.total):
             os.makedirs(os.path.dirname(path), exist_ok=True)
             _make_writable(path, 0)
-            with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600), "wb") as file:
+            with open(
+                native.open_file(path, os.O_WRONLY | os.O_CREAT | native.NO_FOLLOW, 0o600), "wb"
+            ) as file:
                 check_room(file.fileno(), loan.size)
                 for data in loan.blocks():
                     file.write(data)
@@ -115,7 +120,7 @@ class _Sandbox:
         path = self._place(item.name)
         with blaming(path, 0, self.total):
             if self._call.cargo is Cargo.CHECKPOINT and os.path.isfile(path):
-                os.unlink(path)  # The job has put a folder in the place of an input.
+                native.remove_file(path)  # The job has put a folder in the place of an input.
             os.makedirs(path, item.mode & 0o777 | 0o700, exist_ok=True)
 
     @contextmanager
@@ -128,16 +133,18 @@ class _Sandbox:
                 empty(path)
             if not (held := self._holdings.take(path)):
                 with suppress(FileNotFoundError):
-                    os.unlink(path)
-            descriptor = os.open(
-                path, os.O_RDWR | os.O_NOFOLLOW | (0 if held else os.O_CREAT | os.O_EXCL), 0o600
+                    native.remove_file(path)
+            descriptor = native.open_file(
+                path, os.O_RDWR | native.NO_FOLLOW | (0 if held else os.O_CREAT | os.O_EXCL), 0o600
             )
             try:
                 check_room(descriptor, item.size)
                 yield self._writer(item, descriptor, held)
-                os.fchmod(descriptor, item.mode & 0o777 | 0o400)
+                native.set_mode(descriptor, item.mode & 0o777 | 0o400)
                 now, is_restored = time.time_ns(), self._call.cargo is Cargo.CHECKPOINT
-                os.utime(descriptor, ns=(now, item.modified if is_restored else now - BACKDATE_NANOSECONDS))
+                native.set_times(
+                    descriptor, now, item.modified if is_restored else now - BACKDATE_NANOSECONDS
+                )
             finally:
                 os.close(descriptor)
 
@@ -151,8 +158,9 @@ class _Sandbox:
     def _place(self, name: bytes) -> bytes:
         if not is_inside(name):
             raise FileError("write", name, errno.EINVAL)
+        self._check_name(name)
         self.names.add(name.partition(b"/")[0])
-        return os.path.join(self._call.sandbox, name)
+        return native.below(self._call.sandbox, name)
 
 
 def _make_writable(path: bytes, mode: int) -> bool:

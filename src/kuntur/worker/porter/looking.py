@@ -10,7 +10,9 @@ from contextlib import suppress
 from kuntur.core.files import STDERR, STDOUT
 from kuntur.core.values import readable
 from kuntur.protocol.porter import Look, Sight, Stamp
-from kuntur.worker.porter.writers import Writer, Writers
+from kuntur.system import native
+from kuntur.worker.porter.native import Writer, Writers
+from kuntur.worker.porter.uploads import INODES, mark_of
 
 FILES_MAX = 200_000
 POLL_SECONDS = 0.005
@@ -18,7 +20,9 @@ LEADS_NOWHERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
 
 def stamp_of(status: os.stat_result) -> Stamp:
-    return Stamp(status.st_dev, status.st_ino, status.st_mode, status.st_size, status.st_ctime_ns)
+    return Stamp(
+        status.st_dev, status.st_ino % INODES, status.st_mode, status.st_size, native.changed_ns(status)
+    )
 
 
 def look(call: Look, is_unwanted: Callable[[], bool]) -> Sight:
@@ -31,7 +35,7 @@ def look(call: Look, is_unwanted: Callable[[], bool]) -> Sight:
         return time.monotonic() < give_up_at and not is_unwanted()
 
     began = time.monotonic()
-    writers = Writers(call.tag) if call.tag else None
+    writers = Writers(call) if call.tag else None
     while True:
         found = _Survey(call)
         dumps = {name: stamp for name, stamp in found.files.items() if name not in (STDOUT, STDERR)}
@@ -45,7 +49,7 @@ def look(call: Look, is_unwanted: Callable[[], bool]) -> Sight:
         if writer:
             while waits() and not writer.may_have_closed():
                 pass
-        elif shrunk and _is_replaced_whole(os.path.join(call.sandbox, shrunk), call.sizes[shrunk], waits):
+        elif shrunk and _is_replaced_whole(native.below(call.sandbox, shrunk), call.sizes[shrunk], waits):
             replaced.append(shrunk)
         began = time.monotonic()
 
@@ -54,7 +58,7 @@ def _is_replaced_whole(path: bytes, size: int, waits: Callable[[], bool]) -> boo
     """Waits for a file to regain its size, unless two versions in a row give way without having changed."""
     with suppress(OSError):
         for _ in range(2):
-            held = os.open(path, os.O_PATH)  # Keeps its inode number from being used again.
+            held = native.pin(path)
             try:
                 first = now = os.fstat(held)
                 while now.st_ino == first.st_ino:
@@ -88,7 +92,9 @@ class _Survey:
             for name in call.listed or ():
                 self._add_tree(name)
         except OSError as error:
-            path = os.fsencode(error.filename or b"").removeprefix(call.sandbox + b"/")
+            path = os.fsencode(error.filename or b"").removeprefix(
+                native.below(call.sandbox) + os.sep.encode()
+            )
             raise OSError(
                 f"{readable(path[:500]) or 'the files'} cannot be read: {error.strerror}. "
                 "List only the job's state in transfer_checkpoint_files."
@@ -98,7 +104,7 @@ class _Survey:
         if len(self.files) + len(self.folders) > FILES_MAX:
             raise OSError(errno.EFBIG, f"there are more than {FILES_MAX:,}")
         try:
-            return os.stat(os.path.join(self._call.sandbox, name))
+            return os.stat(native.below(self._call.sandbox, name))
         except OSError as error:
             if error.errno in LEADS_NOWHERE:
                 return None
@@ -110,13 +116,12 @@ class _Survey:
 
     def _add_changed(self) -> None:
         self.folders[b"."] = stamp_of(os.stat(self._call.sandbox))
-        with os.scandir(self._call.sandbox) as entries:
+        with os.scandir(native.below(self._call.sandbox)) as entries:
             for entry in entries:
                 if entry.name in self._never or entry.is_dir(follow_symlinks=False):
                     continue
                 with suppress(FileNotFoundError):
-                    own = entry.stat(follow_symlinks=False)
-                    if self._call.baseline.get(entry.name) != (own.st_ino, own.st_size, own.st_mtime_ns):
+                    if self._call.baseline.get(entry.name) != mark_of(entry.path):
                         self._add_file(entry.name)
 
     def _add_tree(self, root: bytes) -> None:
@@ -130,6 +135,6 @@ class _Survey:
             elif stat.S_ISDIR(status.st_mode) and (identity := (status.st_dev, status.st_ino)) not in above:
                 self.folders[name] = stamp_of(status)
                 with suppress(FileNotFoundError):
-                    for child in os.listdir(os.path.join(self._call.sandbox, name)):
+                    for child in os.listdir(native.below(self._call.sandbox, name)):
                         if (path := child if name == b"." else b"%s/%s" % (name, child)) not in self._never:
                             pending.append((path, (*above, identity)))

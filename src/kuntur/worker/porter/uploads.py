@@ -22,22 +22,30 @@ from kuntur.protocol.transfer import (
     Stream,
     Upload,
 )
+from kuntur.system import native
 from kuntur.transfer.connect import open_transfer
 from kuntur.transfer.errors import FileError
 from kuntur.transfer.sending import Entry, Listing, send_stream
 from kuntur.worker.porter.disk import disk_kib
 
 MISSING_SHOWN = 5
+# ReFS numbers its files with 128 bits, and messages carry 64.
+INODES = 1 << 64
+
+
+def mark_of(path: bytes) -> tuple[int, int, int]:
+    """Asks the file, since on Windows a folder's listing lags behind it."""
+    status = os.lstat(path)
+    return status.st_ino % INODES, status.st_size, status.st_mtime_ns
 
 
 def top_level_files(sandbox: bytes) -> Baseline:
     found = {}
-    with os.scandir(sandbox) as entries:
+    with os.scandir(native.below(sandbox)) as entries:
         for entry in entries:
             # A link that leads nowhere is listed, so that it is reported rather than silently missing.
             if os.path.isfile(entry.path) or (entry.is_symlink() and not os.path.isdir(entry.path)):
-                status = entry.stat(follow_symlinks=False)
-                found[entry.name] = (status.st_ino, status.st_size, status.st_mtime_ns)
+                found[entry.name] = mark_of(entry.path)
     return found
 
 
@@ -74,7 +82,7 @@ def upload(call: Upload, check: Callable[[], None]) -> Done | Failed:
         unreadable.append(FileError("read", call.sandbox, errno.ENOENT, "the sandbox was deleted"))
     try:
         for source, name in outputs:
-            if os.path.lexists(path := os.path.join(call.sandbox, source)):
+            if os.path.lexists(path := native.below(call.sandbox, source)):
                 listing.add(path, name)
             # A job may tidy its own stdout away, with `rm *`. That is no reason to hold it.
             elif source not in (STDOUT, STDERR):
@@ -103,7 +111,7 @@ def _not_written(missing: list[bytes]) -> Hold | None:
 
 def save(call: Save, check: Callable[[], None]) -> Done | Failed:
     try:
-        listing = Listing().add(call.folder, b"")
+        listing = Listing().add(native.below(call.folder), b"")
         with open_transfer(
             call.endpoint,
             call.ticket,
@@ -122,7 +130,7 @@ def stream(call: Stream, check: Callable[[], None]) -> Fetched | Failed:
     listing, sent = Listing(), dict(call.sent)
     for name, offset in sent.items():
         with suppress(OSError):
-            status = os.stat(path := os.path.join(call.sandbox, name))
+            status = os.stat(path := native.below(call.sandbox, name))
             if stat.S_ISREG(status.st_mode) and status.st_size != offset:
                 start = offset if offset < status.st_size else 0  # Else the job has emptied the file.
                 listing.entries.append(Entry(path, name, status.st_mode & 0o777, status.st_size, start))

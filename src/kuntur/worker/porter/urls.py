@@ -15,6 +15,7 @@ from urllib.parse import quote, unquote_to_bytes, urlsplit
 
 from kuntur import __version__
 from kuntur.protocol.transfer import CHUNK_BYTES
+from kuntur.system import native
 from kuntur.system.wire import Broken
 from kuntur.transfer.blocks import read_blocks
 from kuntur.transfer.errors import FileError, blaming, reading
@@ -62,10 +63,10 @@ def _copy(url: str, writer: Writer, path: bytes, check: Callable[[], None]) -> N
     parts = urlsplit(url)
     if parts.netloc not in ("", "localhost"):
         raise _refusal(url, errno.EINVAL, "it names a host. Write file:///path, with three slashes")
-    source = unquote_to_bytes(parts.path)
+    source = native.from_wire(unquote_to_bytes(parts.path))
     with (
         reading(source),
-        open(source, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file,
+        open(source, "rb", opener=lambda name, flags: native.open_file(name, flags | native.NO_WAIT)) as file,
     ):
         if not stat.S_ISREG((status := os.fstat(file.fileno())).st_mode):
             raise _refusal(url, errno.EINVAL, "it is not a regular file")

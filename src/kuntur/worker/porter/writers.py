@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from kuntur.protocol.porter import Stamp
+from kuntur.protocol.porter import Look, Stamp
 from kuntur.worker.keeper.processes import tag_of
 
 _SHARED_WRITABLE = re.compile(rb"^\S+ .w.s \S+ (\w+):(\w+) (\d+) +(.*)$", re.MULTILINE)
@@ -30,8 +30,9 @@ class Writer(NamedTuple):
 
 
 class Writers:
-    def __init__(self, tag: int) -> None:
-        self._pids = [pid for pid in map(int, filter(str.isdigit, os.listdir("/proc"))) if tag_of(pid) == tag]
+    def __init__(self, call: Look) -> None:
+        pids = map(int, filter(str.isdigit, os.listdir("/proc")))
+        self._pids = [pid for pid in pids if tag_of(pid) == call.tag]
 
     def find(self, sandbox: bytes, files: dict[bytes, Stamp]) -> Writer | None:
         wanted = _Wanted(sandbox, files)

@@ -1,0 +1,1 @@
+"""The rules of Windows: for names, command lines, programs and idle desktops."""
