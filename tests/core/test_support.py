@@ -20,23 +20,21 @@ HARMLESS = {
         DAGNodeName ExecutableSize HoldReasonCode JobBatchId JobDescription JobSetName JobSubmitFile
         LastSuspensionTime MyType NumCkpts NumRestarts NumSystemHolds ProjectName TargetType
         TotalSuspensions""",
-    "it acts through Requirements": "CUDAVersion",
+    "it acts through Requirements": "CUDAVersion WantDockerImage WantSandboxImage WantSIF",
+    "they act through RequireGPUs": "GPUsMaxCapability GPUsMinCapability GPUsMinMemory GPUsMinRuntime",
+    "they act through ContainerImageFullPath": "ContainerImageSource TransferContainer",
     "it acts through OnExitRemove": "JobMaxRetries",
     "they repeat MinHosts and the universe": "MaxHosts JobRequiresSandbox",
     "they qualify something that is warned about or refused": """AWSRegion
-        ContainerImage ContainerImageFullPath ContainerImageSource ContainerIsCommon ContainerServiceNames
-        ContainerTargetDir DelegateJobGSICredentialsLifetime DockerImage
-        DockerNetworkType DockerOverrideEntrypoint DockerPullPolicy DockerSendCredentials EC2SecretAccessKey
-        GPUsMaxCapability GPUsMinCapability GPUsMinMemory GPUsMinRuntime JobMachineAttrsHistoryLength
-        JobStarterDebug NoopJobExitCode NoopJobExitSignal TransferContainer WantDockerImage WantSandboxImage
-        WantSIF""",
+        DelegateJobGSICredentialsLifetime EC2SecretAccessKey JobMachineAttrsHistoryLength
+        JobStarterDebug NoopJobExitCode NoopJobExitSignal""",
     "a freed slot takes its next job at once": "KeepClaimIdle",
     "the connection decides what is encrypted": """DontEncryptInputFiles DontEncryptOutputFiles
         EncryptInputFiles EncryptOutputFiles""",
     "their names are put together where they are read": """OnExitHoldReason OnExitHoldSubCode
-        PeriodicHoldReason PeriodicHoldSubCode RequestGPUs StreamErr StreamOut""",
+        PeriodicHoldReason PeriodicHoldSubCode StreamErr StreamOut""",
     "it concerns only Windows": "LoadProfile",
-    "they look like job attributes and are not": "GlobalMemoryMb KiB MaxSupportedVersion MiB SandboxImage",
+    "they look like job attributes and are not": "KiB MaxSupportedVersion MiB SandboxImage",
 }
 
 
@@ -96,8 +94,8 @@ def test_a_plain_submit_file_gets_no_warning(tmp_path):
     [
         "coresize = 0",
         "max_transfer_output_mb = 10",
-        "docker_image = debian",
-        "require_gpus = Capability > 7\nrequest_gpus = 1",
+        "docker_network_type = overlay\ndocker_image = debian",
+        "docker_send_credentials = true\ndocker_image = debian",
         "noop_job = $(rule)\nqueue rule in (false, true)",
     ],
 )

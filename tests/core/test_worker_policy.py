@@ -109,15 +109,21 @@ def test_start_is_told_at_once_and_a_late_order_is_refused(machine):
     assert rig.start(Owner="boss").all(core.Begin)
 
 
-def test_a_new_configuration_is_announced_on_a_new_link_and_frees_suspended_jobs(machine):
+def test_a_new_configuration_is_announced_until_it_is_heard_and_frees_suspended_jobs(machine):
     rig = machine(desktop=True).start()
     after(rig, 1, TYPING)
     rig.worker.on_reconfigured(SIZE, {"Colour": '"red"'}, rig.now)
     rig.settle()
-    assert rig.all(core.HangUp) and not rig.pauses
-    rig.link()
+    assert not rig.all(core.HangUp) and not rig.pauses
+    announced = len(rig.all(link.Hello))
+    after(rig, 3, TYPING)
+    assert len(rig.all(link.Hello)) > announced
     hello = rig.last(link.Hello)
     assert (hello.ad, hello.renew.runs, rig.all(keeper.Terminate)) == ({"Colour": '"red"'}, [RUN], [])
+    rig.order(link.Renewed(rig.now, [RUN], "node", hello.attempt))
+    announced = len(rig.all(link.Hello))
+    after(rig, 3, TYPING)
+    assert len(rig.all(link.Hello)) == announced
 
 
 def test_limits_hold_the_job_with_the_limit_and_the_peak():

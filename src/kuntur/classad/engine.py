@@ -6,7 +6,7 @@ from kuntur.classad.parser import parse, parse_old
 from kuntur.classad.references import References, conjuncts, disjuncts, equated, references
 from kuntur.classad.scopes import EMPTY, Scope, TextScope, binding
 from kuntur.classad.spelling import is_attribute_name, quote
-from kuntur.classad.syntax import Expr, Literal, as_expr
+from kuntur.classad.syntax import Expr, Literal, Record, as_expr
 from kuntur.classad.times import AbsTime, RelTime
 from kuntur.classad.values import ERROR, UNDEFINED, AdValue, ListValue, Val, is_true
 
@@ -19,6 +19,7 @@ __all__ = [
     "Expr",
     "ExpressionError",
     "ListValue",
+    "Record",
     "References",
     "RelTime",
     "Scope",

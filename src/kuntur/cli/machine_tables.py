@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
+from kuntur.classad import engine
 from kuntur.cli.records import Record
 from kuntur.cli.tables import Heading, table
 from kuntur.cli.terminal import duration, printable
@@ -55,6 +56,38 @@ def claimed_table(slots: Sequence[Record]) -> Iterator[str]:
         for slot in slots
     ]
     return _spaced(table(headings, rows))
+
+
+def gpu_table(slots: Sequence[Record]) -> Iterator[str]:
+    headings = [Heading("Name"), Heading("ST"), Heading("User"), Heading("GPUs", right=True)]
+    headings += map(Heading, ("GPU-Memory", "Capability", "GPU-Name"))
+    rows = [
+        [
+            *(
+                slot.string("Name"),
+                _state_code(slot),
+                slot.string("RemoteUser") or "_",
+                str(slot.integer("GPUs")),
+            ),
+            _of_gpus(slot, "GlobalMemoryMb", lambda mib: f"{mib / 1024:.1f} GB"),
+            _of_gpus(slot, "Capability"),
+            _of_gpus(slot, "DeviceName"),
+        ]
+        for slot in slots
+    ]
+    return _spaced(table(headings, rows))
+
+
+def _of_gpus(slot: Record, name: str, show_number: Callable[[float], str] = str) -> str:
+    """The values of a property among the slot's GPUs, or else the one that all of its machine's have."""
+    found = engine.evaluate(engine.parse(f"evalInEachContext({name}, AvailableGPUs)"), slot)
+    given = list(found.members()) if isinstance(found, engine.ListValue) else []
+    texts = (
+        value if isinstance(value, str) else show_number(value)
+        for value in given or [slot.value(f"GPUs_{name}")]
+        if isinstance(value, str | int | float)
+    )
+    return ",".join(dict.fromkeys(texts)) or "_"
 
 
 def master_table(masters: Sequence[Record], now: float) -> Iterator[str]:

@@ -21,6 +21,7 @@ SYNTAX = Syntax(
         Flag("av[ail]", "", "Show the slots that can take a job"),
         Flag("cl[aimed] r[un]", "", "Show the slots that are running a job, and for whom"),
         Flag("com[pact]", "", "Show a line for each machine"),
+        Flag("gpu[s]", "", "Show the slots that have GPUs, and what kind"),
         Flag("t[otal] totals", "", "Show only the totals"),
         Flag("sl[ots] star[td]", "", "Show slots (the default)"),
         Flag("m[aster]", "", "Show each machine's worker, under the machine's name"),
@@ -34,13 +35,14 @@ SYNTAX = Syntax(
         "kuntur status -compact",
         "kuntur status -avail -af:h Machine Cpus Memory    # what is free?",
     ],
-    unsupported="sc[hedd] subm[itters] col[lector] ne[gotiator] an[y] se[rver] stat[e] gpu[s] "
+    unsupported="sc[hedd] subm[itters] col[lector] ne[gotiator] an[y] se[rver] stat[e] "
     "ab[sent] of[fline] so[rt] dir[ect] targ[et] ad[s] pr[int-format] de[bug] ver[sion]",
 )
 
 _AVAILABLE = 'State == "Unclaimed" && Cpus > 0 && Memory > 0'
 _CLAIMED = 'State == "Claimed"'
 _IS_MACHINE = "DynamicSlot =!= true"
+_HAS_GPUS = "GPUs > 0 || (PartitionableSlot =?= true && TotalGPUs > 0)"
 _HAS_CLAIMS = 'State == "Claimed" || NumDynamicSlots > 0'
 # A master's ad describes the machine and none of its slots.
 _MASTER_PREFIXES = ("Arch", "Condor", "Detected", "Machine", "MyAddress", "MyCurrentTime", "OpSys", "Total")
@@ -52,8 +54,10 @@ def main(argv: list[str]) -> int:
     if for_scripts and arguments.has("total"):
         raise SYNTAX.error("-total prints no slots, so it cannot be given a way to print them.")
     is_master = arguments.has("master")
-    if is_master and arguments.has("avail", "claimed", "compact", "total"):
-        raise SYNTAX.error("-master lists no slots, so it excludes -avail, -claimed, -compact and -total.")
+    if is_master and arguments.has("avail", "claimed", "compact", "gpus", "total"):
+        raise SYNTAX.error(
+            "-master lists no slots, so it excludes -avail, -claimed, -compact, -gpus and -total."
+        )
     constraint, limit = _constraint(arguments), selecting.limit(arguments)
     width = listing.line_width(arguments, fit_terminal=False)
     pool = selecting.chosen_pool(arguments)
@@ -94,6 +98,8 @@ def report(arguments: Arguments, slots: Sequence[Record], everything: Sequence[R
         counted += [child for _, carved in machines for child in carved]
         body = machine_tables.compact_table(machines)
         summary = machine_tables.state_summary(counted, machine_tables.short_platform)
+    elif arguments.has("gpus"):
+        body, summary = machine_tables.gpu_table(slots), machine_tables.state_summary(slots)
     elif arguments.last("avail", "claimed") == "claimed":
         body, summary = machine_tables.claimed_table(slots), machine_tables.claimed_summary(slots)
     else:
@@ -107,6 +113,7 @@ def _constraint(arguments: Arguments) -> str | None:
     is_compact = arguments.has("compact")
     states = {"avail": _AVAILABLE, "claimed": _HAS_CLAIMS if is_compact else _CLAIMED}
     implied = [states[state]] if (state := arguments.last(*states)) else []
+    implied += [_HAS_GPUS] if arguments.has("gpus") else []
     return selecting.all_of(
         [*arguments.values("constraint"), *implied, *([_IS_MACHINE] if is_compact else [])]
     )

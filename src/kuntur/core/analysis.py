@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from itertools import islice
 
-from kuntur.core import gang_analysis, materialization, mismatch
+from kuntur.core import gang_analysis, gpu_mismatch, materialization, mismatch
 from kuntur.core.job import Job
 from kuntur.core.machine import Machine, Offer
 from kuntur.core.matching.accounts import Account
@@ -15,8 +15,10 @@ from kuntur.core.matching.quotas import Quota
 from kuntur.core.selection import Ranges
 from kuntur.core.state import State
 from kuntur.core.values import readable
+from kuntur.core.wording import some
 from kuntur.protocol.api import Analysis, Condition
 from kuntur.protocol.jobs import Status
+from kuntur.protocol.resources import SURVEYING
 from kuntur.protocol.shares import Obstacle
 
 # Bounds the evaluations of one answer. Groups beyond it count as able to run until a later answer gets there.
@@ -37,6 +39,8 @@ def _emptied(machines: Iterable[Machine]) -> list[Offer]:
 def unmatched(state: State, clusters: list[int]) -> tuple[int, str]:
     """How many idle jobs of these clusters the pool as it is could never run, and why, for the first."""
     machines, matchmaker, wall = _connected(state), state.matchmaker, state.now.wall
+    if any(SURVEYING in machine.ad for machine in machines):
+        return 0, ""
     if matchmaker.judged != machines:
         matchmaker.judged = machines
         matchmaker.suitable.clear()
@@ -134,7 +138,7 @@ def _analysis(state: State, job: Job, group: Group, first: int, count: int) -> A
     conditions = [
         Condition(part.text, sum(mismatch.meets(group, part, offer, wall) for offer in offers))
         for part in (() if group.on_head else group.conditions)
-    ]
+    ] + gpu_mismatch.conditions(group, offers, wall)
     suitable = [offer.machine for offer in offers if group.could_fit(offer, wall)]
     able = sum(machine.is_in_service for machine in suitable)
     found = _for_gang(state, job.cluster.id) or _lasting(state, group, f"{job.cluster.id}.{first}", suitable)
@@ -264,6 +268,8 @@ def _busy(market: Market, group: Group, machines: list[Machine], ahead: int, wal
         sentence = f"fits only on machines that are being emptied for earlier jobs ({_names(kept)})"
     elif not spare:
         sentence = "is waiting for a CPU: all are busy on the machines that suit it"
+    elif lack := gpu_mismatch.busy(group, spare, wall):
+        sentence = lack
     else:
         # Free CPUs that stay unused for want of memory or disk look like a fault, unless this is said.
         found = mismatch.shortages(
@@ -276,7 +282,7 @@ def _busy(market: Market, group: Group, machines: list[Machine], ahead: int, wal
     rivals = market.accounts.in_order(market.backlog.lines.keys() - {HEAD_LINE}, wall)
     names = [each.name for each in rivals if each.standing() < standing and _is_waiting(market, each)]
     first = [f"{ahead:,} of its submitter's own"] * bool(ahead)
-    first += [f"those of {mismatch.some(names, ', ')}"] * bool(names)
+    first += [f"those of {some(names, ', ')}"] * bool(names)
     sentence += f". Jobs that come first: {', and '.join(first)}" if first else ""
     remedy = "`kuntur userprio` shows the shares." if names else ""
     return Obstacle(
@@ -316,4 +322,4 @@ def _cpus(count: int) -> str:
 
 
 def _names(machines: list[Machine]) -> str:
-    return mismatch.some(sorted(machine.host.name for machine in machines), ", ")
+    return some(sorted(machine.host.name for machine in machines), ", ")

@@ -57,6 +57,7 @@ def note_execution(state: State, job: Job | None, run: Run, execution: Execution
     if first_word and run.executed is not None:
         size = run.allocation
         provisioned = {"Cpus": size.cpus, "Disk": size.disk, "Memory": size.memory}
+        provisioned |= {"GPUs": size.amount("gpus")} if size.devices else {}
         event = joblog.JobExecuting(run.host.address, run.slot_name, execution.scratch, provisioned)
         if run.node is not None:
             nodes.note_execution(state, job, run, event)

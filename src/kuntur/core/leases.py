@@ -110,6 +110,10 @@ def on_link_message(state: State, event: LinkMessage) -> None:
         if isinstance(report, wire.Hello):
             if link.machine is None:
                 _greet(state, event.link, link, report)
+            elif report.attempt > link.machine.attempt and _is_well_formed(report):
+                link.machine.attempt = report.attempt
+                link.machine.describe(report.ad, report.capacity)
+                state.matchmaker.welcome(link.machine)
             report = report.renew
         if (machine := link.machine) is None:
             return
@@ -226,7 +230,9 @@ def _renew(state: State, machine: Machine, renewal: wire.Renew) -> None:
             runs.order_start(state, job, run)
         else:
             runs.lose(state, run, "The worker no longer has the job")
-    state.order(machine.link, wire.Renewed(renewal.stamp, list(machine.runs), machine.host.name))
+    state.order(
+        machine.link, wire.Renewed(renewal.stamp, list(machine.runs), machine.host.name, machine.attempt)
+    )
 
 
 def _repeat_requests(state: State, machine: Machine, run: Run) -> None:

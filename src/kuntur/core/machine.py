@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator
 from msgspec.structs import replace
 
 from kuntur.classad.engine import Expr, TextScope, is_attribute_name, quote, value_text
-from kuntur.core import values
+from kuntur.core import gpus, values
 from kuntur.core.willingness import Willingness
 from kuntur.protocol.jobs import Ad
 from kuntur.protocol.records import Host, Run
-from kuntur.protocol.resources import HEAD_WORKER, STANDARD_RESOURCES, Resources
+from kuntur.protocol.resources import HEAD_WORKER, STANDARD_RESOURCES, Resources, Want, pick_devices
 
 NOTHING = Resources(0, 0, 0)
 ONE_JOB = Resources(1, 0, 0)
@@ -51,6 +51,7 @@ class Machine:
         self.refusal: Expr | None = None
         self.is_choosy = False
         self.resource_names: dict[str, str] = {}
+        self.gpus: dict[str, Ad] = {}
         self.on_more_room: Callable[[Machine], None] = lambda machine: None
         self._ids: dict[str, list[str]] = {}
         self._results: dict[int, Resources] = {}
@@ -98,12 +99,17 @@ class Machine:
         }
         counts = {key: count for key, count in capacity.custom if key not in STANDARD_RESOURCES}
         self.resource_names = {key: spelt.get(key, key) for key in counts}
-        self._ids = {}
+        self._ids, self.gpus = {}, {}
         for key, name in self.resource_names.items():
             if listed := values.readable(values.string(ad, f"assigned{key}")):
-                self._ids[name] = list(dict.fromkeys(listed.split(",")))
+                self._ids[name] = list(dict.fromkeys(filter(None, listed.split(","))))
+                if key == "gpus":
+                    self.gpus = gpus.read(ad, self._ids[name])
+                    self._ids[name] = list(self.gpus)
                 counts[key] = min(counts[key], len(self._ids[name]))
-        return replace(capacity, custom=tuple(sorted(counts.items())))
+        return replace(
+            capacity.counts, custom=tuple(sorted(counts.items())), devices=tuple(sorted(self.gpus))
+        )
 
     def observe(self, conditions: dict[str, int | float]) -> bool:
         """Whether anything that START reads has changed."""
@@ -117,9 +123,7 @@ class Machine:
             if (key := self._condition_keys[name]) and abs(value) < 1 << 62 and math.isfinite(value)
         }
         if is_renamed:
-            self.willingness = Willingness(
-                Offer(self, self.capacity), self.capacity.amounts(), self.conditions
-            )
+            self._sort_conditions()
         return is_renamed or any(earlier.get(k) != self.conditions.get(k) for k in self.willingness.watched)
 
     def _name_conditions(self, conditions: dict[str, int | float]) -> None:
@@ -128,7 +132,11 @@ class Machine:
             for name in conditions
         }
         self.conditions = {}
-        self.willingness = Willingness(Offer(self, self.capacity), self.capacity.amounts(), ())
+        self._sort_conditions()
+
+    def _sort_conditions(self) -> None:
+        sizes = [*self.capacity.amounts(), gpus.AVAILABLE]
+        self.willingness = Willingness(Offer(self, self.capacity), sizes, self.conditions)
 
     def reconsider(self, wall: float) -> bool:
         """Judges START again. Returns whether it has stopped turning down every job."""
@@ -154,9 +162,10 @@ class Machine:
     def free_slot(self) -> int:
         return next(slot for slot in range(1, len(self.slots) + 2) if slot not in self.slots)
 
-    def allot(self, request: Resources, room: Resources) -> Resources:
+    def allot(self, request: Resources, room: Resources, others: tuple[Want, ...] = ()) -> Resources:
         """Rounds a request up as HTCondor does, but never so far that it would stop fitting `room`.
 
+        Its GPUs are chosen so that the `others` can have theirs from the same room.
         Jobs on the head are only counted, so each may use all of its memory and disk.
         """
         if self.serves_head:
@@ -166,13 +175,18 @@ class Machine:
             min(room.memory, request.memory + -request.memory % MEMORY_QUANTUM_MIB),
             min(room.disk, request.disk + -request.disk % DISK_QUANTUM_KIB),
             request.custom,
+            self._choose_gpus(request, room, others) if request.custom else (),
         )
 
-    def assign(self, request: Resources) -> dict[str, str]:
-        """Ids that no run holds, for each resource of the request that has ids."""
+    def _choose_gpus(self, request: Resources, room: Resources, others: tuple[Want, ...]) -> tuple[str, ...]:
+        wants = request.wants or ((request.amount("gpus"), tuple(self.gpus)),)
+        return tuple(sorted(pick_devices(wants + others, room.devices)[0]))
+
+    def assign(self, allocation: Resources) -> dict[str, str]:
+        """Ids that no run holds, for each of the allotted resources that has ids."""
         return {
-            name: ",".join(self._unused_ids(name)[:count])
-            for key, count in request.custom
+            name: ",".join(allocation.devices if key == "gpus" else self._unused_ids(name)[:count])
+            for key, count in allocation.custom
             if (name := self.resource_names[key]) in self._ids
         }
 
@@ -183,6 +197,8 @@ class Machine:
 
     def occupy(self, run: Run) -> None:
         self.runs[run.id] = run
+        if run.claim.assigned and not run.allocation.devices:  # An earlier release kept them only there.
+            run.allocation = replace(run.allocation, devices=tuple(sorted(gpus.ids_in(run.claim.assigned))))
         if run.holds_resources:
             self.taken += ONE_JOB if self.serves_head else run.allocation
             self.slots.add(run.slot)
@@ -220,6 +236,7 @@ class Machine:
         yield _overlaid(
             common,
             self._slot_attributes(self.free, unused, self.since)
+            | ({"AvailableGPUs": gpus.listing(self.free.devices).text} if self.gpus else {})
             | ({"SetAsideReason": quote(self.set_aside)} if self.set_aside else {})
             | {
                 "State": '"Drained"' if is_closed else '"Unclaimed"' if self.refusal is None else '"Owner"',
@@ -239,6 +256,7 @@ class Machine:
         activity = "Vacating" if is_stopping else "Busy" if run.suspended is None else "Suspended"
         return (
             self._slot_attributes(run.allocation, run.claim.assigned, int(run.began))
+            | (gpus.slot_attributes(self.gpus, run.allocation.devices) if self.gpus else {})
             | ({"AccountingGroup": quote(run.claim.submitter)} if run.claim.submitter else {})
             | {
                 "Name": quote(run.slot_name),
@@ -290,5 +308,7 @@ class Offer:
         machine = self.machine
         if key in machine.resource_names:
             return self.size.amount(key)
+        if key == gpus.AVAILABLE and machine.gpus:
+            return gpus.listing(self.size.devices)
         found = machine.conditions.get(key)
         return machine.scope.lookup(key) if found is None else found

@@ -3,14 +3,15 @@
 import re
 from collections.abc import Iterator
 
-from kuntur.classad.engine import Expr, evaluate, is_true, references, value_text
+from kuntur.classad.engine import Expr, evaluate, is_true, references
+from kuntur.core import gpu_mismatch
 from kuntur.core.machine import Offer
 from kuntur.core.matching.groups import Group
-from kuntur.core.values import readable
+from kuntur.core.values import readable, string
+from kuntur.core.wording import range_of
 from kuntur.protocol.shares import Obstacle
 
-VALUES_SHOWN = 4
-
+_CONTAINER_OFFERS = {"hascontainer", "hasdocker", "hassingularity"}
 _UNIT_BYTES = {"memory": 1 << 20, "disk": 1 << 10}
 _UNITS = ((1 << 40, "TB"), (1 << 30, "GB"), (1 << 20, "MB"), (1 << 10, "KB"))
 
@@ -24,6 +25,8 @@ def unsuited(group: Group, job: str, offers: list[Offer], wall: float) -> Obstac
     if not offers:
         sentence = "has no machine to run on: no worker is connected"
         return Obstacle("no_machines", sentence, "Add a machine with `kuntur invite` and `kuntur worker`.")
+    if lack := gpu_mismatch.unsuited(group, job, offers, wall):
+        return lack
     whose = f"the largest of {len(offers):,} machines has" if len(offers) > 1 else "the only machine has"
     for attribute, most, sentence in shortages(group, offers, wall, whose):
         remedy = f"Ask for less with `kuntur qedit {job} {attribute} {most}`, or add a larger machine."
@@ -34,6 +37,8 @@ def unsuited(group: Group, job: str, offers: list[Offer], wall: float) -> Obstac
     )
     for part in group.conditions:
         if not any(meets(group, part, offer, wall) for offer in offers):
+            if part.text.lower().removeprefix("target.") in _CONTAINER_OFFERS:
+                return _no_runtime(offers)
             sentence = (
                 f"requires {part.old_text}, which no machine meets{_what_is_offered(group, part, offers)}"
             )
@@ -44,6 +49,14 @@ def unsuited(group: Group, job: str, offers: list[Offer], wall: float) -> Obstac
         return Obstacle("requirements", "has requirements that no one machine meets together", remedy)
     sentence = "is turned down by the START expression of every machine that suits it"
     return Obstacle("start", sentence, "`kuntur status -af Machine Start` shows what they accept.")
+
+
+def _no_runtime(offers: list[Offer]) -> Obstacle:
+    remedy = "Install Apptainer on a machine, and start its worker again."
+    for offer in offers:
+        if failure := string(offer, "containerofflinereason"):
+            remedy = readable(f"On {offer.machine.host.name}, its test failed: {failure[:1000]}")
+    return Obstacle("requirements", "runs in a container, and no machine has a working Apptainer", remedy)
 
 
 def shortages(group: Group, offers: list[Offer], wall: float, whose: str) -> Iterator[tuple[str, int, str]]:
@@ -90,16 +103,5 @@ def _what_is_offered(group: Group, condition: Expr, offers: list[Offer]) -> str:
     for key in sorted(found.target | {key for key in found.bare if group.ad.lookup(key) is None}):
         name = spelt.get(key, key)
         given = {value for offer in offers if (value := offer.lookup(key)) is not None}
-        numbers = sorted(value for value in given if type(value) is int or type(value) is float)
-        if len(numbers) == len(given) > 1:
-            facts.append(f"{name} is {value_text(numbers[0])} at least and {value_text(numbers[-1])} at most")
-        elif texts := sorted({v.old_text if isinstance(v, Expr) else value_text(v) for v in given}):
-            facts.append(f"{name} is {some(texts, ' or ')}")
-        else:
-            facts.append(f"none defines {name}")
+        facts.append(f"{name} is {range_of(given)}" if given else f"none defines {name}")
     return f" ({'; '.join(facts)})" if facts else ""
-
-
-def some(texts: list[str], joint: str) -> str:
-    others = [f"{len(texts) - VALUES_SHOWN} more"] if len(texts) > VALUES_SHOWN else []
-    return joint.join([*texts[:VALUES_SHOWN], *others])

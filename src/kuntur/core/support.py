@@ -22,7 +22,12 @@ _OFF, _ZERO = ("false",), ("0", "0.0")
 NOT_ACTED_ON: dict[str, _Row] = {
     "checkpointdestination": ("checkpoint_destination", ()),
     "commoninputfiles": ("transfer_common_input", ()),
+    "containeriscommon": ("container_is_common = false (images always go through the cache)", ("true",)),
+    "containerservicenames": ("container_service_names (a container listens on its machine's ports)", ()),
     "coresize": ("coresize", ()),
+    "dockernetworktype": ("docker_network_type, other than host or none", ('"host"', '"none"')),
+    "dockerpullpolicy": ("docker_pull_policy, other than always or missing", ('"always"', '"missing"')),
+    "dockersendcredentials": ("docker_send_credentials", _OFF),
     "ec2accesskeyid": ("aws_access_key_id_file", ()),
     "encryptexecutedirectory": ("encrypt_execute_directory", _OFF),
     "jobadinformationattrs": ("job_ad_information_attrs", ()),
@@ -41,11 +46,6 @@ NOT_ACTED_ON: dict[str, _Row] = {
     "primaryunixgroup": ("primary_unix_group", ()),
     "publicinputfiles": ("public_input_files", ()),
     "remoteiwd": ("remote_initialdir", ()),
-    "requiregpus": (
-        "require_gpus, gpus_minimum_memory, gpus_minimum_capability, gpus_maximum_capability or "
-        "gpus_minimum_runtime (its GPUs have no properties)",
-        (),
-    ),
     "scitokensfile": ("scitokens_file", ()),
     "skipifdataflow": ("skip_if_dataflow", _OFF),
     "stacksize": ("stack_size", ()),
@@ -55,8 +55,6 @@ NOT_ACTED_ON: dict[str, _Row] = {
     "transferplugins": ("transfer_plugins", ()),
     "userlogexecuteeventattrs": ("ulog_execute_attrs", ()),
     "userlogusexml": ("log_xml", _OFF),
-    "wantcontainer": ("container_image or docker_image", _OFF),
-    "wantdocker": ("docker_image", _OFF),
     "wantjobnetworking": ("want_job_networking", ("true",)),
     "wantparallelscheduling": ("want_parallel_scheduling", _OFF),
     "x509userproxy": ("x509userproxy", ()),

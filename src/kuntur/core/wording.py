@@ -1,13 +1,17 @@
 """Phrases that logs, hold reasons, mail and `why` share."""
 
 import signal
+from collections.abc import Collection
 from datetime import UTC, datetime
 
+from kuntur.classad.engine import Expr, to_old, value_text
 from kuntur.core import values
 from kuntur.core.clock import Now
-from kuntur.core.job import Job
+from kuntur.core.job import Job, Scalar
 from kuntur.protocol.joblog import Exit
 from kuntur.units import size
+
+VALUES_SHOWN = 4
 
 _SIGNALS = {number.value: f" ({number.name})" for number in signal.Signals}
 _PLURALS = {
@@ -52,3 +56,20 @@ def usage(job: Job) -> str:
     if used.disk_kib:
         parts.append(f"{size(used.disk_kib << 10)} of {size(disk << 10)} of disk")
     return ", ".join(parts)
+
+
+def some(texts: list[str], joint: str) -> str:
+    others = [f"{len(texts) - VALUES_SHOWN} more"] if len(texts) > VALUES_SHOWN else []
+    return joint.join([*texts[:VALUES_SHOWN], *others])
+
+
+def range_of(given: Collection[Expr | Scalar]) -> str:
+    """The values that an attribute has among several ads."""
+    numbers = sorted(value for value in given if type(value) is int or type(value) is float)
+    if len(numbers) == len(given) > 1:
+        return f"{_as_written(numbers[0])} at least and {_as_written(numbers[-1])} at most"
+    return some(sorted(set(map(_as_written, given))), " or ")
+
+
+def _as_written(value: Expr | Scalar) -> str:
+    return value.old_text if isinstance(value, Expr) else to_old(value_text(value))

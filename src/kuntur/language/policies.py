@@ -62,4 +62,5 @@ TEMPLATES: dict[str, dict[str, str]] = {
         "KILL": "False",
     },
     "feature:policy_expr_fragments": {},
+    "feature:gpus": {"STARTD_DETECT_GPUS": "True"},
 }

@@ -145,7 +145,10 @@ class Predecessor(Struct, frozen=True, array_like=True):
 
 
 class Hello(Report, frozen=True):
-    """Opens a link. A `life` lasts as long as one worker process, and `attempt` counts its links."""
+    """Opens a link, or brings a changed ad. A `life` lasts as long as one worker process.
+
+    `attempt` grows with each link and each ad.
+    """
 
     life: Label
     attempt: Count
@@ -237,11 +240,15 @@ class Order(Struct, frozen=True, tag=True, array_like=True):
 
 
 class Renewed(Order, frozen=True):
-    """Extends the leases of the `wanted` runs from `stamp`. The worker ends and forgets all others."""
+    """Extends the leases of the `wanted` runs from `stamp`. The worker ends and forgets all others.
+
+    `attempt` is that of the last Hello that was heard.
+    """
 
     stamp: float
     wanted: list[int]
     name: str
+    attempt: int = 0
 
 
 class NotYet(Order, frozen=True):

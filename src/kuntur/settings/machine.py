@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from kuntur.language import policies
 from kuntur.protocol.jobs import Ad
+from kuntur.settings.equipment import ContainerSettings, GpuSettings, read_containers, read_gpus
 from kuntur.settings.knobs import Knobs
 
 # Each with its default. While all are left at that, they stay out of the ad and cost nothing.
@@ -22,6 +23,8 @@ class MachineSettings(Struct, frozen=True):
 
     attributes: Ad
     console_devices: list[str]
+    gpus: GpuSettings
+    containers: ContainerSettings
 
 
 def read_machine(knobs: Knobs) -> MachineSettings:
@@ -38,7 +41,10 @@ def read_machine(knobs: Knobs) -> MachineSettings:
     policy = {name: _for_vanilla(knobs, name) or default for name, default in POLICY_KNOBS.items()}
     if policy != POLICY_KNOBS:
         attributes |= policy  # All of them, since each may name another.
-    return MachineSettings(attributes | knobs.attributes("STARTD_ATTRS"), knobs.words("CONSOLE_DEVICES"))
+    attributes |= knobs.attributes("STARTD_ATTRS")
+    return MachineSettings(
+        attributes, knobs.words("CONSOLE_DEVICES"), read_gpus(knobs), read_containers(knobs)
+    )
 
 
 def _for_vanilla(knobs: Knobs, name: str) -> str | None:

@@ -2,8 +2,9 @@
 
 import re
 
+from kuntur.core import gpus
 from kuntur.core.sharing import GroupRule, SharingRules
-from kuntur.protocol.resources import CUSTOM_RESOURCES_MAX, STANDARD_RESOURCES
+from kuntur.protocol.resources import CUSTOM_RESOURCES_MAX, GPUS_MAX, STANDARD_RESOURCES
 from kuntur.settings.knobs import Knobs
 
 _RESOURCE = re.compile(r"MACHINE_RESOURCE_(?!INVENTORY_|NAMES$)(.+)", re.IGNORECASE)
@@ -29,8 +30,20 @@ def read_resources(knobs: Knobs) -> dict[str, int | list[str]]:
             raise knobs.error(knob, "names a standard resource", "Set NUM_CPUS, MEMORY or DISK instead")
         if len(resources) == CUSTOM_RESOURCES_MAX:
             raise knobs.error(knob, "is one resource too many", f"Define {CUSTOM_RESOURCES_MAX} at most")
-        resources[found[1]] = _amount_or_ids(knobs, knob)
+        name = gpus.NAME if found[1].lower() == "gpus" else found[1]
+        resources[name] = _amount_or_ids(knobs, knob)
+    _check_gpus(knobs, resources.get(gpus.NAME, 0))
     return resources
+
+
+def _check_gpus(knobs: Knobs, declared: int | list[str]) -> None:
+    knob = "MACHINE_RESOURCE_GPUs"
+    if (declared if isinstance(declared, int) else len(declared)) > GPUS_MAX:
+        raise knobs.error(knob, "has too many GPUs", f"Give {GPUS_MAX} at most")
+    if isinstance(declared, list) and len({gpus.attribute_of(each).lower() for each in declared}) < len(
+        declared
+    ):
+        raise knobs.error(knob, "lists ids that differ only in case or punctuation", "Rename one of them")
 
 
 def _amount_or_ids(knobs: Knobs, knob: str) -> int | list[str]:

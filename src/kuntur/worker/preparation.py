@@ -5,8 +5,8 @@ import os
 from contextlib import suppress
 from functools import lru_cache
 
-from kuntur.classad.engine import quote
-from kuntur.core import files, values
+from kuntur.classad.engine import TextScope, quote
+from kuntur.core import files, gpus, values
 from kuntur.core import worker as core
 from kuntur.core.program import plan_program
 from kuntur.errors import KunturError
@@ -43,7 +43,12 @@ class Preparation:
         self._amenities = amenities
         self._shipping = shipping
         self._snapshots = snapshots
+        self._machine = lru_cache(maxsize=1)(lambda attempt: TextScope(worker.hello.ad))
         self._machine_ad = lru_cache(maxsize=4)(self._format_machine_ad)
+
+    @property
+    def machine(self) -> TextScope:
+        return self._machine(self._core.hello.attempt)
 
     def begin(self, order: wire.Start) -> Sandbox | None:
         """Answers the core, or returns a sandbox that needs `fill`."""
@@ -71,6 +76,7 @@ class Preparation:
             if order.ticket:
                 files.plan_files(sandbox.job)
             sandbox.program = plan_program(order, sandbox.job, sandbox.place)
+            sandbox.program.environment.update(gpus.environment(self.machine, order.allocation.devices))
             self._amenities.provide(sandbox.program.environment, order, sandbox.job)
         return sandbox
 
@@ -96,7 +102,10 @@ class Preparation:
             **{spelled.get(key, key): str(count) for key, count in size.custom},
             **{f"Assigned{resource}": quote(ids) for resource, ids in order.assigned.items()},
         }
-        # Each link brings a new attempt, and a changed ad a new link.
+        if "AvailableGPUs" in self._core.hello.ad:
+            own |= {"AssignedGPUs": quote(",".join(size.devices))}
+            own |= gpus.slot_attributes(gpus.read(self.machine, size.devices), size.devices)
+        # A changed ad brings a new attempt.
         return self._machine_ad(name, self._core.hello.attempt, tuple(own)) + ad_file(own)
 
     def _format_machine_ad(self, name: str, attempt: int, left_out: tuple[str, ...]) -> bytes:

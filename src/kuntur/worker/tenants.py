@@ -33,6 +33,8 @@ class Tenants:
         self._first_uid = (
             settings.first_slot_uid or SLOT_UIDS_FIRST + worker_key % SLOT_UID_RANGES * SLOT_UIDS_EACH
         )
+        # It pulls container images, and is never a job's.
+        self.puller = Account(last_uid := self._first_uid + SLOT_UIDS_EACH - 1, last_uid)
         self._folders = folders
         self._last_owners: dict[int, str] = {}
 
@@ -69,7 +71,7 @@ class Tenants:
                 uid = self._first_uid + (start + step) % SLOT_UIDS_EACH
                 if uid in taken or (must_be_own and self._last_owners.get(uid, owner) != owner):
                     continue
-                if not _has_name(uid):
+                if uid != self.puller.uid and not _has_name(uid):
                     self._last_owners[uid] = owner
                     return uid
         raise KunturError(f"no slot uid from {self._first_uid} on is free. Change KUNTUR_FIRST_SLOT_UID")

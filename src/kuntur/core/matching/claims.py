@@ -17,7 +17,7 @@ from kuntur.classad.engine import (
     quote,
     value_text,
 )
-from kuntur.core import values
+from kuntur.core import gpus, values
 from kuntur.core.job import Job, Scalar
 from kuntur.core.machine import Machine, Offer
 from kuntur.core.matching.groups import Group, Weights
@@ -90,6 +90,8 @@ class _Slot(Offer):
     def __init__(self, offer: Offer, allocation: Resources, attributes: Ad) -> None:
         super().__init__(offer.machine, allocation)
         name = quote(f"slot1_{offer.machine.free_slot()}@{offer.machine.host.name}")
+        if allocation.devices:
+            attributes = gpus.slot_attributes(offer.machine.gpus, allocation.devices) | attributes
         self._own = {key.lower(): text for key, text in attributes.items()} | {"name": name}
 
     def lookup(self, key: str) -> Expr | Scalar | None:

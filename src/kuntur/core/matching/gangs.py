@@ -224,7 +224,8 @@ class Gangs:
     def _reserve(self, party: Party | None, amounts: dict[Machine, Resources]) -> None:
         market = self._market
         for machine, earlier in market.reservations.for_gang.items():
-            if not amounts.get(machine, NOTHING).covers(earlier):
+            saved = amounts.get(machine, NOTHING)
+            if not saved.covers(earlier.counts) or saved.wants != earlier.wants:
                 market.stirred[machine] = None
         self.holder, market.reservations.for_gang, self._horizon = party, amounts, None
 
@@ -239,13 +240,11 @@ class Gangs:
         )
 
     def _nodes(self, party: Party, seats: list[Seat]) -> Iterator[Match]:
-        left = packing.totals(seats)
-        for proc, machine, need in seats:
+        for (proc, machine, need), left in zip(seats, packing.still_to_come(seats), strict=True):
             group, span = party.kinds[proc][0], party.spans[proc]
             job, offer = self._market.backlog.queue.job(span), Offer(machine, machine.free)
-            left[machine] -= need
             # Rounding one node's request up must leave room for the others.
-            allocation = machine.allot(need, offer.size - left[machine])
+            allocation = machine.allot(need, offer.size - left.counts, left.wants)
             templates, weights = templates_of(job, range(proc, proc + 1)), group.weights(offer, self._wall)
             yield Match(
                 span,
@@ -259,8 +258,8 @@ class Gangs:
         reservations = self._market.reservations
         if (limit := time_limit(group.ad)) == math.inf or self._wall + limit > self.horizon():
             return
-        for machine, saved in reservations.for_gang.items():
-            offer = Offer(machine, reservations.room(machine) + saved)
+        for machine in reservations.for_gang:
+            offer = Offer(machine, reservations.room(machine, spares_gang=False))
             if machine.is_open and (request := self._market.judge.fit(group, offer, self._wall)):
                 yield offer, request
 

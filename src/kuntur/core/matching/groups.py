@@ -4,8 +4,10 @@ import math
 from collections.abc import Collection
 from functools import cached_property
 
+from msgspec.structs import replace
+
 from kuntur.classad.engine import Expr, Scope, TextScope, conjuncts, evaluate, evaluate_attribute, is_true
-from kuntur.core import values
+from kuntur.core import gpus, values
 from kuntur.core.job import PLAIN_LITERAL
 from kuntur.core.machine import ONE_JOB, Offer
 from kuntur.core.reach import reach
@@ -62,6 +64,7 @@ class Group:
         self.on_head = texts["jobuniverse"] in HEAD_UNIVERSES
         self.has_limits = texts["concurrencylimits"] != ABSENT
         self._custom = [key for key in sorted(resources) if texts.get(f"request{key}")]
+        self._has_gpu_terms = not self.on_head and bool(texts.get(gpus.TERMS))
         self.least = ONE_JOB if self.on_head else _least(texts)
         self._is_fixed: bool | None = True if self.on_head else None
         priority = _plain_number(texts["jobprio"])
@@ -107,6 +110,14 @@ class Group:
         return _weights(self.ad, None, 0.0)
 
     def request(self, offer: Offer, wall: float) -> Resources:
+        request = self._amounts(offer, wall)
+        if not self._has_gpu_terms or not (count := request.amount("gpus")):
+            return request
+        devices = offer.machine.gpus
+        eligible = tuple(device for device in devices if gpus.meets(self.ad, offer, device, wall))
+        return request if 0 < len(eligible) == len(devices) else replace(request, wants=((count, eligible),))
+
+    def _amounts(self, offer: Offer, wall: float) -> Resources:
         if self._is_fixed:
             return self.least
         cpus, memory, disk = (max(1, values.whole(self.ad, key, offer, wall) or 1) for key in REQUESTS)

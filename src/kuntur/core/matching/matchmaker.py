@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 
 from kuntur.classad.engine import Expr, parse, references
+from kuntur.core import gpus
 from kuntur.core.clock import Now
 from kuntur.core.job import PLAIN_LITERAL, Job
 from kuntur.core.machine import Machine, Offer
@@ -120,7 +121,9 @@ class Matchmaker:
         offer = Offer(machine, machine.capacity)
         # A job's requirements can lead to any of the machine's expressions, not only to START.
         texts = (text for text in machine.ad.values() if not PLAIN_LITERAL.fullmatch(text))
-        keys = _asked_for(map(parse, texts), offer)
+        keys = _asked_for(map(parse, texts), offer) | (
+            {gpus.TERMS} if "gpus" in machine.resource_names else set()
+        )
         ranks = (offer.lookup(key) for key in ("rank", *reach(offer, offer.lookup("rank")).own))
         ranked = _asked_for((each for each in ranks if isinstance(each, Expr)), offer)
         self._backlog.attend_to(keys, ranked, machine.resource_names)

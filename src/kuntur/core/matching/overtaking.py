@@ -43,19 +43,25 @@ def _move_here(market: Market, overtaker: Group, machine: Machine, most: int, no
     for held in reservations.on.values():
         group = held.group
         is_overdue = has_spare and _is_overdue(held, now)
-        if held.preempts or group is overtaker or free.covers(held.need):
+        if held.preempts or group is overtaker or (not held.need.wants and free.covers(held.need)):
             continue
         if is_overdue and len(reservations.of[group]) == 1:
             replaced = None
-        elif _has_more(free, held) and gap(machine, held.need) < held.gap:
+        elif _has_more(free, held) and gap(machine, held.need.counts) < held.gap:
             replaced = held
         else:
             continue
         need = market.judge.fit(group, Offer(machine, machine.capacity), now.wall)
-        if need == held.need and (replaced or _gate(market, group, machine, held.need, now) is None):
+        if (
+            need
+            and need.counts == held.need.counts
+            and (not need.wants or not replaced or gap(machine, need) < held.gap)
+            and not free.covers(need)
+            and (replaced or _gate(market, group, machine, need, now) is None)
+        ):
             if replaced:
                 market.release(replaced)
-            reservations.add(Reservation(machine, group, held.need, held.made))
+            reservations.add(Reservation(machine, group, need, held.made))
             return True
         if market.judge.tries - tries >= TRIES_MAX:
             break

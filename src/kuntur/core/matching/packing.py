@@ -40,7 +40,7 @@ def pack(wishes: Sequence[Wish], rooms: Iterable[Room]) -> list[Seat]:
                 while left and free.covers(need):
                     seats.append(Seat(wish.proc, machine, need))
                     used[machine] = used.get(machine, NOTHING) + need
-                    free, left = free - need, left - 1
+                    free, left = room(machine) - used[machine], left - 1
                 if not left:
                     break
     return sorted(seats, key=lambda seat: seat.proc)
@@ -49,6 +49,16 @@ def pack(wishes: Sequence[Wish], rooms: Iterable[Room]) -> list[Seat]:
 def _difficulty(wish: Wish) -> tuple[int, int, int]:
     need = next(iter(wish.needs.values()), NOTHING)
     return len(wish.needs), -need.cpus, -need.memory
+
+
+def still_to_come(seats: Sequence[Seat]) -> list[Resources]:
+    """For each seat, what those after it need of its machine."""
+    later: dict[Machine, Resources] = {}
+    found = []
+    for seat in reversed(seats):
+        found.append(later.get(seat.machine, NOTHING))
+        later[seat.machine] = found[-1] + seat.need
+    return found[::-1]
 
 
 def totals(seats: Iterable[Seat]) -> dict[Machine, Resources]:

@@ -208,6 +208,8 @@ def _retirement(slot: Scope, job: Job, wall: float) -> int:
 
 
 def _helps(freed: Resources, room: Resources, need: Resources) -> bool:
+    if need.wants and (room + freed).unmet_wants(need) < room.unmet_wants(need):
+        return True
     return any(room.amount(key) < amount and freed.amount(key) for key, amount in need.amounts().items())
 
 

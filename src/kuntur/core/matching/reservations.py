@@ -31,6 +31,8 @@ def gap(machine: Machine, need: Resources) -> float:
     The last jobs on a machine are the slowest to wait for, so a larger machine is nearer.
     """
     free, capacity = machine.free.amounts(), machine.capacity.amounts()
+    if need.wants:
+        free["gpus"] = need.amount("gpus") - machine.free.unmet_wants(need)
     gaps = []
     for key, amount in need.amounts().items():
         whole = capacity.get(key, 0)
@@ -56,10 +58,10 @@ class Reservations:
     def __iter__(self) -> Iterator[Reservation]:
         return iter(list(self.on.values()))
 
-    def room(self, machine: Machine) -> Resources:
+    def room(self, machine: Machine, *, spares_gang: bool = True) -> Resources:
         """What the machine has for jobs that hold no reservation on it."""
         free = machine.free
-        if saved := self.for_gang.get(machine):
+        if spares_gang and (saved := self.for_gang.get(machine)):
             free -= saved
         return free - held.need if (held := self.on.get(machine)) else free
 

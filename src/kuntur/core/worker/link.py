@@ -36,6 +36,7 @@ class Worker(Runs):
         self.refusal = ""
         self._heard = 0.0
         self._next_heartbeat = 0.0
+        self._has_new_ad = False
         self._sent = 0
         self._received = -1
 
@@ -109,6 +110,7 @@ class Worker(Runs):
 
     def _on_renewed(self, reply: wire.Renewed, now: float) -> None:
         self._expire(now)
+        self._has_new_ad &= reply.attempt < self.hello.attempt
         wanted = set(reply.wanted)
         for run, tenancy in list(self.runs.items()):
             if run not in wanted:
@@ -196,13 +198,13 @@ class Worker(Runs):
     def on_reconfigured(self, capacity: Resources, ad: Ad, now: float) -> None:
         if (capacity, ad) == (self.hello.capacity, self.hello.ad):
             return
-        self.hello = replace(self.hello, capacity=capacity, ad=ad)
+        self.hello = replace(self.hello, capacity=capacity, ad=ad, attempt=self.hello.attempt + 1)
         self.policy.adopt(self.hello)
         for tenancy in list(self.runs.values()):
             if tenancy.by_policy and not self.policy.watches and tenancy.cause is None:
                 self._make(Move.CONTINUE, tenancy, now)
-        if self.linked:
-            self._hang_up("The machine's ad has changed")
+        self._has_new_ad = True
+        self._renew(now)
 
     def on_leave(self, gently: bool, now: float) -> None:
         self.leaving = True
@@ -246,7 +248,8 @@ class Worker(Runs):
         renewal = wire.Renew(
             now, list(self.runs), self.load, self.leaving, self.policy.conditions, self._stalls.listed(now)
         )
-        self._reports.append(renewal if self.welcomed else replace(self.hello, renew=renewal))
+        is_known = self.welcomed and not self._has_new_ad
+        self._reports.append(renewal if is_known else replace(self.hello, renew=renewal))
 
     def _expire(self, now: float) -> None:
         for tenancy in list(self.runs.values()):

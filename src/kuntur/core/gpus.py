@@ -1,0 +1,139 @@
+"""GPUs and their properties: how a machine's ad lists them, which suit a job, and what a run is told.
+
+As in HTCondor, each device has a nested ad, `GPUs_<id>`, and `AvailableGPUs` lists those of a slot.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from kuntur.classad.engine import Expr, Record, Scope, TextScope, evaluate, is_true, parse, quote, to_old
+from kuntur.core import values
+from kuntur.protocol.jobs import Ad
+from kuntur.protocol.resources import GPUS_MAX
+
+NAME = "GPUs"
+AVAILABLE = "availablegpus"
+TERMS = "requiregpus"
+# What HTCondor gives a job that has none: the number of a device that no machine has.
+NO_DEVICE = b"10000"
+# Submit files from before there were nested ads ask for these, as CUDACapability and so on.
+_OLD_STYLE = (
+    "Capability",
+    "DeviceName",
+    "DriverVersion",
+    "ECCEnabled",
+    "GlobalMemoryMb",
+    "MaxSupportedVersion",
+)
+_NONE_VISIBLE = {
+    b"CUDA_VISIBLE_DEVICES": NO_DEVICE,
+    b"GPU_DEVICE_ORDINAL": NO_DEVICE,
+    b"NVIDIA_VISIBLE_DEVICES": b"none",
+    b"_CONDOR_AssignedGPUs": NO_DEVICE,
+}
+_SUITS = parse("countMatches(MY.RequireGPUs, TARGET.AvailableGPUs)")
+
+# Each device's properties, by its id.
+Devices = Mapping[str, Ad]
+
+
+def attribute_of(device: str) -> str:
+    return f"{NAME}_{re.sub(r'[^A-Za-z0-9]', '_', device)}"
+
+
+def advertise(devices: Devices) -> Ad:
+    ad = {
+        attribute_of(device): _record(properties | {"Id": quote(device)})
+        for device, properties in devices.items()
+    }
+    common = _common(list(devices.values()))
+    ad |= {f"CUDA{name}": common[name] for name in _OLD_STYLE if name in common}
+    return ad | slot_attributes(devices, list(devices))
+
+
+def read(ad: Scope, ids: Sequence[str]) -> dict[str, Ad]:
+    """The reverse of `advertise`. The least capable come first, as they are given out."""
+    records = {device: ad.lookup(attribute_of(device).lower()) for device in ids[:GPUS_MAX]}
+    found = {device: properties_in(record) or {} for device, record in records.items()}
+
+    def worth(device: str) -> tuple[int, ...]:
+        scope = TextScope(found[device])
+        return tuple(values.whole(scope, key) or 0 for key in ("globalmemorymb", "capability"))
+
+    return {device: found[device] for device in sorted(found, key=worth)}
+
+
+def properties_in(value: object) -> Ad | None:
+    return {name: each.text for name, each in value.bindings()} if isinstance(value, Record) else None
+
+
+def slot_attributes(devices: Devices, ids: Sequence[str]) -> Ad:
+    """What a slot that has these devices says of them."""
+    common = _common([devices.get(device, {}) for device in ids])
+    shared = {f"{NAME}_{name}": text for name, text in common.items() if name.lower() != "id"}
+    return shared | {"AvailableGPUs": listing(ids).text}
+
+
+def listing(ids: Sequence[str]) -> Expr:
+    return parse(f"{{{','.join(map(attribute_of, ids))}}}")
+
+
+def _record(properties: Ad) -> str:
+    return parse(f"[{'; '.join(f'{name} = {text}' for name, text in properties.items())}]").text
+
+
+def _common(ads: list[Ad]) -> Ad:
+    first, *others = ads or [{}]
+    return {name: text for name, text in first.items() if all(ad.get(name) == text for ad in others)}
+
+
+class _Overlaid:
+    def __init__(self, key: str, value: Expr, below: Scope) -> None:
+        self._key, self._value, self._below = key, value, below
+
+    def lookup(self, key: str) -> Expr | bool | int | float | str | None:
+        return self._value if key == self._key else self._below.lookup(key)
+
+
+def meets(job: Scope, machine: Scope, device: str, wall: float, term: Expr | None = None) -> bool:
+    """Whether one device meets a term, or else all of the job's. They are judged as Requirements does."""
+    asking = job if term is None else _Overlaid(TERMS, term, job)
+    return is_true(evaluate(_SUITS, asking, _Overlaid(AVAILABLE, listing([device]), machine), now=wall))
+
+
+def describe(properties: Ad) -> str:
+    scope = TextScope(properties)
+    facts = (
+        f"{name} {to_old(text)}"
+        for name, text in properties.items()
+        if name in ("Capability", "GlobalMemoryMb")
+    )
+    return f"{values.string(scope, 'devicename', 'GPU')} ({', '.join(facts)})".removesuffix(" ()")
+
+
+def ids_in(assigned: Mapping[str, str]) -> list[str]:
+    listed = next((ids for name, ids in assigned.items() if name.lower() == "gpus"), "")
+    return listed.split(",") if listed else []
+
+
+def environment(machine: Scope, ids: Sequence[str]) -> Mapping[bytes, bytes]:
+    """The variables that show a run its own devices and no others."""
+    if not ids:
+        return _NONE_VISIBLE
+    visible = values.raw(",".join(_full_id(machine, device) for device in ids))
+    short = values.raw(",".join(ids))
+    return {
+        b"CUDA_VISIBLE_DEVICES": visible,
+        b"GPU_DEVICE_ORDINAL": re.sub(rb"\b(CUDA|OCL)(?=[0-9])", b"", short),
+        b"NVIDIA_VISIBLE_DEVICES": visible,
+        b"_CONDOR_AssignedGPUs": short,
+    }
+
+
+def _full_id(machine: Scope, device: str) -> str:
+    """NVIDIA's container tools take no shortened UUID."""
+    record = machine.lookup(attribute_of(device).lower())
+    uuid = values.string(record, "deviceuuid") if isinstance(record, Record) else ""
+    if not uuid:
+        return re.sub(r"^CUDA(?=[0-9]+$)", "", device)
+    return uuid if uuid.startswith(("GPU-", "MIG-")) else f"GPU-{uuid}"
