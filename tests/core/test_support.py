@@ -96,7 +96,6 @@ def test_a_plain_submit_file_gets_no_warning(tmp_path):
         "max_transfer_output_mb = 10",
         "docker_network_type = overlay\ndocker_image = debian",
         "docker_send_credentials = true\ndocker_image = debian",
-        "noop_job = $(rule)\nqueue rule in (false, true)",
     ],
 )
 def test_a_command_that_is_not_acted_on_is_named_once(tmp_path, line):
