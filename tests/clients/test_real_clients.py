@@ -130,3 +130,12 @@ def test_parsl_sees_that_somebody_removed_a_block(user):
     )
     assert printed == "CANCELLED [True]\n"
     assert user.pool.ads("q") == []
+
+
+def test_law_runs_each_branch_as_a_job(user):
+    module, command = examples("law")
+    write("squares.py", module)
+    user.type(f"LAW_JOB_FILE_DIR=$PWD/files {command}")
+    assert [Path(f"out/{n}.json").read_text() for n in (2, 3)] == ["4", "9"]
+    assert [job["ExitCode"] for job in user.pool.ads("history")] == [0, 0]
+    assert len(list(Path("jobs").glob("stdall_*.txt"))) == 2
