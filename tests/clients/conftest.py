@@ -4,6 +4,7 @@ import subprocess
 import pytest
 
 from kuntur.cli.main import main
+from tests.clients.user import new_user
 from tests.support.pools import DEADLINE
 
 
@@ -25,3 +26,10 @@ def call(pool, shims, monkeypatch):
         return result.stdout
 
     return call
+
+
+@pytest.fixture
+def user(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with new_user() as somebody:
+        yield somebody
