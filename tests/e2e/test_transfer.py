@@ -240,6 +240,15 @@ def test_a_very_deep_sandbox_is_removed(pool):
     assert_tidy(pool)
 
 
+def test_a_job_that_is_removed_streams_its_last_words(pool, tmp_path):
+    script("work.sh", f"trap 'echo stopping; exit' TERM; touch {tmp_path}/began; sleep 600 & wait")
+    cluster = pool.submit(TRANSFER + "output = out\nstream_output = true\nqueue")
+    until(Path("began").exists, "the job to begin")
+    pool.run("rm", cluster)
+    until(lambda: not pool.client.progress([cluster], 0.5).queued.get(3), "the job to leave")
+    assert Path("out").read_text() == "stopping\n"
+
+
 def test_a_streamed_output_can_be_followed_to_its_end(pool, tmp_path):
     script(
         "work.sh", f"echo first; echo kept >&2; until [ -e {tmp_path}/go ]; do sleep 0.05; done; echo last"

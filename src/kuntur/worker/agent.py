@@ -27,6 +27,7 @@ from kuntur.worker.tenants import Tenants
 
 TICK_SECONDS = 0.25
 LAST_MEASURE_SECONDS = 30.0
+LAST_STREAM_SECONDS = 10.0
 
 log = logging.getLogger(__name__)
 
@@ -163,12 +164,20 @@ class Agent:
     def _on_gone(self, report: keeper.Gone) -> None:
         sandbox = self.sandboxes.by_run[report.run]
         self._run_log.ended(sandbox.order, report)
-        if not sandbox.order.disk_limit_kib or report.interrupted or report.failure:
+        if (report.interrupted or report.over_memory) and sandbox.streams_live and self.core.welcomed:
+            self.in_background(self._stream_last(sandbox, report))
+        elif not sandbox.order.disk_limit_kib or report.interrupted or report.failure:
             self.core.on_gone(report, boot_time())
         elif (size := sandbox.disk_kib_if_small()) is not None:
             self.core.on_gone(replace(report, usage=replace(report.usage, disk_kib=size)), boot_time())
         else:
             self.in_background(self._measure_last(sandbox, report))
+
+    async def _stream_last(self, sandbox: Sandbox, report: keeper.Gone) -> None:
+        """No outputs will follow, and the ticket lapses once the scheduler hears of the end."""
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._shipping.stream(sandbox), LAST_STREAM_SECONDS)
+        self.core.on_gone(report, boot_time())
 
     async def _measure_last(self, sandbox: Sandbox, report: keeper.Gone) -> None:
         with suppress(TimeoutError):

@@ -4,7 +4,6 @@ import asyncio
 import time
 from weakref import WeakKeyDictionary
 
-from kuntur.core import files
 from kuntur.core.worker import Stage
 from kuntur.protocol.link import Usage
 from kuntur.system.native import boot_time
@@ -22,7 +21,7 @@ WALKING_SHARE = 0.02
 
 class _Watch:
     def __init__(self, sandbox: Sandbox) -> None:
-        self.streams = sandbox.order.ticket is not None and files.streams_live(sandbox.job)
+        self.streams = sandbox.streams_live
         self.period = LIMITED_DISK_SAMPLE_SECONDS if sandbox.order.disk_limit_kib else DISK_SAMPLE_SECONDS
         self.measure_at = boot_time() + self.period - SAMPLE_SECONDS
         self.has_measured = False

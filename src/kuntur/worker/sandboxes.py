@@ -62,6 +62,10 @@ class Sandbox:
         """Beside the sandbox, where the job will not come upon them."""
         return self.place.sandbox + b"_snapshots"
 
+    @property
+    def streams_live(self) -> bool:
+        return self.order.ticket is not None and files.streams_live(self.job)
+
     def disk_kib_if_small(self) -> int | None:
         """A few plain files are not worth a porter's time, and looking at them cannot hang."""
         with suppress(OSError):
