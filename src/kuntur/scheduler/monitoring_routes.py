@@ -26,8 +26,9 @@ from kuntur.system import vitals
 from kuntur.system.home import Home
 
 LAG_SAMPLE_SECONDS = 0.25
-# How long a commit or a write may take, and the courier be silent, before that counts as a failure.
+# How long a commit, a write or a word from the courier is waited for, before that counts as a failure.
 PATIENCE_SECONDS = 5.0
+COURIER_HEARD_SECONDS = 1.5
 # Anybody may ask for /health, and must not be able to keep the disk busy that way.
 PROBE_PAUSE_SECONDS = 2.0
 
@@ -103,7 +104,7 @@ class MonitoringRoutes:
         if self._probe is None or (self._probe.done() and time.monotonic() > self._probed_at):
             self._probe, self._probed_at = self._start_probe(), time.monotonic() + PROBE_PAUSE_SECONDS
         probe, commit = self._probe, asyncio.create_task(self._engine.committed())
-        courier = asyncio.create_task(self._courier.answering(PATIENCE_SECONDS))
+        courier = asyncio.create_task(self._courier.answering(COURIER_HEARD_SECONDS))
         awaited: list[asyncio.Future[Any]] = [probe, commit, courier]
         try:
             await asyncio.wait(awaited, timeout=PATIENCE_SECONDS)
