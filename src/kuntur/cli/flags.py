@@ -103,7 +103,7 @@ class Arguments(NamedTuple):
         raise UsageError(f"-{name} needs a number, zero or more, not {text!r}.")
 
 
-_HELP = Flag("h[elp]", "", "Show this text")
+HELP = Flag("h[elp]", "", "Show this text")
 
 
 class Syntax(NamedTuple):
@@ -142,7 +142,7 @@ class Syntax(NamedTuple):
 
     def help(self) -> str:
         lines = [f"Usage: kuntur {self.command} [FLAG...] {self.operands}".rstrip(), "", self.description, ""]
-        rows = [(_synopsis(flag), flag.help) for flag in (*self.flags, _HELP)]
+        rows = [(_synopsis(flag), flag.help) for flag in (*self.flags, HELP)]
         width = max(len(synopsis) for synopsis, _ in rows if len(synopsis) <= _HELP_COLUMN_MAX)
         for synopsis, text in rows:
             if len(synopsis) > width:
@@ -157,9 +157,9 @@ class Syntax(NamedTuple):
         """Reads the flag `word`, and pops its values from `words`, which is in reverse order."""
         head, equals, attached = word.removeprefix("-").removeprefix("-").partition("=")
         spelling, colon, modifiers = head.partition(":")
-        flag = self._find(spelling)
+        flag = self.find(spelling)
         name = flag.names[0]
-        if flag is _HELP:
+        if flag is HELP:
             print(self.help())
             raise SystemExit(0)
         if colon and not flag.modifiers:
@@ -175,9 +175,9 @@ class Syntax(NamedTuple):
             raise self.error(f"-{name} must be followed by {flag.values}.")
         return Given(name, values, modifiers)
 
-    def _find(self, word: str) -> Flag:
+    def find(self, word: str) -> Flag:
         lacking = [Flag(spelling, "", "") for spelling in self.unsupported.split()]
-        fitting = [flag for flag in (*self.flags, _HELP, *lacking) if flag.abbreviates_to(word)]
+        fitting = [flag for flag in (*self.flags, HELP, *lacking) if flag.abbreviates_to(word)]
         if not fitting:
             names = [f"-{name}" for flag in self.flags for name in flag.names]
             raise self.error(f"Unknown flag -{word}.{suggestion(f'-{word}', names)}")

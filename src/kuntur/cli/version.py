@@ -7,6 +7,7 @@ SYNTAX = Syntax(
     "version",
     "",
     "Prints the release of HTCondor that Kuntur follows, Kuntur's own version, and the platform.",
+    examples=["kuntur version"],
     unsupported="a[rch] o[psys] s[yscall]",
 )
 
