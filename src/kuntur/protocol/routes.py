@@ -10,7 +10,16 @@ from kuntur.protocol import access, api, chirp, configuration, peek, shares
 from kuntur.protocol.jobs import SUBMISSION_BYTES_MAX, JobRows
 from kuntur.protocol.route import Route
 
-POOL = Route("/v1/pool", "Name the pool and the caller, and count the jobs", "user", NoneType, api.PoolInfo)
+BROWSER_ACTIONS = ("hold", "release", "remove")
+
+POOL = Route(
+    "/v1/pool",
+    "Name the pool and the caller, and count the jobs",
+    "user",
+    NoneType,
+    api.PoolInfo,
+    browsers=True,
+)
 OPENAPI = Route("/v1/openapi.json", "Describe this API", "user", NoneType, dict[str, Any])
 
 RESERVE = Route("/v1/reservations", "Reserve a cluster number", "submitter", api.Reserve, api.Reserved)
@@ -23,14 +32,14 @@ ANALYSES = Route(
     "/v1/analyses", "Compare jobs with the machines", "user", api.JobQuery, api.Analysis, form="lines"
 )
 FINDINGS = Route("/v1/findings", "Say what is the matter with jobs", "user", api.JobQuery, api.Findings)
-ACT = Route("/v1/actions", "Hold, release, remove or edit jobs", "user", api.Act, api.Acted)
+ACT = Route("/v1/actions", "Hold, release, remove or edit jobs", "user", api.Act, api.Acted, browsers=True)
 PROGRESS = Route("/v1/progress", "Count or wait for clusters' jobs", "user", api.ProgressQuery, api.Progress)
 LOG_BACKLOG = Route("/v1/log-backlog", "Count what a job log lacks", "user", api.LogQuery, api.LogBacklog)
 TAIL = Route("/v1/tails", "Read a running job's output", "user", peek.TailQuery, peek.Tail)
 
 MACHINES = Route("/v1/machines", "List the machines' slots", "user", api.MachineQuery, api.Machines)
 DRAIN = Route("/v1/drains", "Drain a machine, or stop draining it", "admin", api.Drain, api.Draining)
-FETCH_LOG = Route("/v1/logs", "Read a daemon's log", "admin", peek.LogFetch, peek.Piece)
+FETCH_LOG = Route("/v1/logs", "Read a daemon's log", "admin", peek.LogFetch, peek.Piece, browsers=True)
 
 SHARES = Route("/v1/shares", "List usage and priorities", "user", NoneType, shares.Shares)
 EDIT_SHARE = Route("/v1/shares", "Change usage or a priority", "admin", shares.EditShare, shares.ShareEdited)

@@ -82,5 +82,10 @@ class AccessRoutes:
 
     async def _listing(self, found: list[Credential]) -> access.Credentials:
         await self._engine.committed()
-        items = [access.CredentialInfo(c.id, c.kind, c.name, c.is_admin, c.made, c.expires) for c in found]
+        items = [
+            access.CredentialInfo(
+                c.id, "browser" if c.browser else c.kind, c.name, c.is_admin, c.made, c.expires
+            )
+            for c in found
+        ]
         return access.Credentials(items)

@@ -8,11 +8,11 @@ from collections.abc import Callable
 
 from aiohttp import web
 
-from kuntur.core import credentials
+from kuntur.core import credentials, sessions
 from kuntur.core.state import Caller
 from kuntur.protocol.records import LOCAL_WORKER
 from kuntur.protocol.resources import HEAD_WORKER
-from kuntur.protocol.route import Who
+from kuntur.protocol.route import RELAYED_HEADER, Who
 from kuntur.scheduler.engine import Engine
 from kuntur.scheduler.http import Denied, insist_on
 from kuntur.system import accounts
@@ -25,9 +25,9 @@ def bearer(request: web.Request) -> str:
 
 
 def _peer_uid(request: web.Request) -> int | None:
-    """None over the network."""
+    """None over the network, and for what the dashboard passes on."""
     connection = request.get_extra_info("socket")
-    if connection is None or connection.family != socket.AF_UNIX:
+    if connection is None or connection.family != socket.AF_UNIX or RELAYED_HEADER in request.headers:
         return None
     return int(_PEER.unpack(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _PEER.size))[1])
 
@@ -41,31 +41,32 @@ class Gate:
         self._engine = engine
         self.admins = admins
 
-    def admit(self, who: Who, request: web.Request) -> Caller:
+    def admit(self, who: Who, request: web.Request, browsers: bool) -> Caller:
         """Raises Denied, or leaves it to the handler if the route is not for users."""
         match who:
             case "user":
-                return self.user(request)
+                return self.user(request, browsers)
             case "submitter":
                 return self._submitter(request)
             case "admin":
-                return self._admin(request)
+                return self._admin(request, browsers)
             case "monitor":
                 return self._monitor(request)
             case "anybody" | "member" | "invite" | "worker" | "job":
                 return Caller("")
 
-    def user(self, request: web.Request) -> Caller:
+    def user(self, request: web.Request, browsers: bool = False) -> Caller:
         if (uid := _peer_uid(request)) is not None:
             caller = self._local_user(uid)
         else:
-            caller = self._token_holder(request)
-            insist_on(lambda: self._token_holder(request))
+            caller = self._token_holder(request, browsers)
+            insist_on(lambda: self._token_holder(request, browsers))
         self.recognise(request.protocol)
         return caller
 
-    def _token_holder(self, request: web.Request) -> Caller:
-        if token := credentials.find(self._engine.reading(), bearer(request), "user"):
+    def _token_holder(self, request: web.Request, browsers: bool) -> Caller:
+        state, shown = self._engine.reading(), bearer(request)
+        if token := credentials.find(state, shown, "user") or (browsers and sessions.find(state, shown)):
             return Caller(token.name, token.is_admin)
         raise Denied("This token is unknown, expired or revoked. Get another with `kuntur token`.", 401)
 
@@ -96,8 +97,8 @@ class Gate:
         self.recognise(request.protocol)
         return Caller("")
 
-    def _admin(self, request: web.Request) -> Caller:
-        caller = self.user(request)
+    def _admin(self, request: web.Request, browsers: bool) -> Caller:
+        caller = self.user(request, browsers)
         if not caller.is_admin:
             raise Denied("Only an administrator of the pool may do that.")
         return caller

@@ -24,6 +24,7 @@ _FIXED_AT_START = {
     "uid_domain": "UID_DOMAIN",
     "log_bytes": "MAX_DEFAULT_LOG",
     "network_hostname": "NETWORK_HOSTNAME",
+    "web": "KUNTUR_WEB_LISTEN or KUNTUR_WEB_CERTIFICATE",
 }
 
 log = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from kuntur import __version__
 from kuntur.classad.engine import TextScope, evaluate, is_true, parse
-from kuntur.core import actions, admission, analysis, editing, enforcement, spool_access, values
+from kuntur.core import actions, admission, analysis, editing, enforcement, sessions, spool_access, values
 from kuntur.core.job import Job
 from kuntur.core.selection import Ranges, Selector, first_of, project, walk
 from kuntur.core.why import Inquiry
@@ -18,6 +18,7 @@ from kuntur.protocol import api, routes
 from kuntur.protocol.jobs import JobRows, Status
 from kuntur.protocol.records import LogKey
 from kuntur.scheduler import http
+from kuntur.scheduler.auth import bearer
 from kuntur.scheduler.engine import Engine
 from kuntur.scheduler.history import History
 from kuntur.scheduler.routing import Binding, Call, Lines, bind
@@ -156,6 +157,10 @@ class JobRoutes:
 
     async def _act(self, call: Call[api.Act]) -> api.Acted:
         caller, act = call.caller, call.body
+        if act.action not in routes.BROWSER_ACTIONS and sessions.find(
+            self._engine.state, bearer(call.request)
+        ):
+            raise http.Denied("A browser's session may only hold, release and remove jobs.")
         edits, warnings = editing.check(act.edits)
         act, tally, pace = replace(act, edits=edits), api.Acted(warnings=warnings), http.Pace()
         async for job, ranges in self._queued(self._selector(act.selection), with_latent=True):

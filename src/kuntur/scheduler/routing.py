@@ -53,7 +53,7 @@ def guarded(binding: Binding, gate: Gate) -> web.RouteDef:
     route = binding.route
 
     async def handle(request: web.Request) -> web.StreamResponse:
-        caller, body = gate.admit(route.who, request), None
+        caller, body = gate.admit(route.who, request, route.browsers), None
         if route.method == "POST":
             body = await http.read(request, route.request, route.request_bytes_max)
         answer = await binding.handler(Call(caller, body, request))

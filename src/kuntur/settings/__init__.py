@@ -13,6 +13,7 @@ from kuntur.language import policies
 from kuntur.language.config import read_config
 from kuntur.protocol.configuration import Knob
 from kuntur.protocol.courier import TransferLimits
+from kuntur.settings.dashboard import WebSettings, read_web
 from kuntur.settings.knobs import Knobs
 from kuntur.settings.machine import POLICY_KNOBS, MachineSettings, read_machine
 from kuntur.settings.mail import read_mail
@@ -46,6 +47,7 @@ class Settings(Struct, frozen=True):
     admins: list[str]
     network_hostname: str | None
     first_slot_uid: int | None
+    web: WebSettings
     warnings: list[str]
     knobs: list[Knob] = []
 
@@ -85,6 +87,7 @@ def load_settings(home: Home, path: str | None, *, desktop: bool = False) -> Set
         admins=knobs.words("QUEUE_SUPER_USERS"),
         network_hostname=knobs.text("NETWORK_HOSTNAME"),
         first_slot_uid=knobs.number("KUNTUR_FIRST_SLOT_UID", least=1000),
+        web=read_web(knobs),
         warnings=knobs.warnings(),
     )
     implied = {
