@@ -17,6 +17,16 @@ DEFAULT_PATH = b"/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 TOOLS = {"condor_chirp": "chirp", "condor_config_val": "config_val", "kuntur": ""}
 
 
+def without_tools(environment: dict[bytes, bytes]) -> dict[bytes, bytes]:
+    """For a container, in which the tools' Python is missing, and which has a default PATH of its own."""
+    others = dict(environment)
+    if (tools := others.pop(b"_CONDOR_LIBEXEC", None)) and others.get(b"PATH", b"").startswith(tools + b":"):
+        others[b"PATH"] = others[b"PATH"].removeprefix(tools + b":")
+        if others[b"PATH"] == DEFAULT_PATH:
+            del others[b"PATH"]
+    return others
+
+
 class Amenities:
     def __init__(self, endpoint: Endpoint, execute: str, environment: Mapping[str, str]) -> None:
         given = {os.fsencode(name): os.fsencode(value) for name, value in environment.items()}

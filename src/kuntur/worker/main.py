@@ -11,6 +11,7 @@ from typing import NamedTuple
 from kuntur.core.worker import Stage, Tenancy
 from kuntur.errors import KunturError
 from kuntur.protocol import link as wire
+from kuntur.protocol.resources import HEAD_WORKER
 from kuntur.protocol.signals import Signal
 from kuntur.protocol.transfer import Endpoint
 from kuntur.settings import Settings
@@ -20,7 +21,9 @@ from kuntur.system.native import boot_time, is_ours, make_private_folder
 from kuntur.worker import advert, native
 from kuntur.worker.agent import Agent
 from kuntur.worker.amenities import Amenities
+from kuntur.worker.containers.runs import Containers
 from kuntur.worker.custody import sweep
+from kuntur.worker.equipment import Equipment
 from kuntur.worker.identity import begin_life
 from kuntur.worker.peeks import Peeks
 from kuntur.worker.reconfiguration import Reconfiguration
@@ -60,18 +63,23 @@ async def serve(
     sandboxes = Sandboxes(execute, home.folder("worker", "results"))
     results = sandboxes.recall(trusted=lineage.same_boot)
     detected = advert.detect(execute)
-    size, ad = advert.capacity(settings, detected), advert.machine_ad(settings, detected)
-    hello = wire.Hello(lineage.life, 0, name, size, ad, lineage.predecessors, wire.Renew(0, []))
     tenants = native.Tenants(settings, lineage.key, [execute] if settings.execute else [home.path, execute])
+    containers = Containers(settings.machine.containers, execute, sandboxes, tenants)
+    equipment = Equipment(settings, execute, containers, is_bare=credential == HEAD_WORKER)
+    equipped = equipment.added_to(settings)
+    size, ad = advert.capacity(equipped, detected), advert.machine_ad(equipped, detected)
+    hello = wire.Hello(lineage.life, 0, name, size, ad, lineage.predecessors, wire.Renew(0, []))
     amenities = Amenities(endpoint, execute, placement.environment)
     run_log = RunLog(home.log("runs"), settings.log_bytes)
     shipping = Shipping(endpoint, sandboxes, execute, settings)
-    agent = Agent(hello, lineage.key, shipping, sandboxes, results, tenants, amenities, run_log)
+    agent = Agent(hello, lineage.key, shipping, sandboxes, results, tenants, amenities, run_log, containers)
     sampler = Sampler(agent, shipping, settings.machine.console_devices)
-    agent.reconfigure = Reconfiguration(agent, sampler, settings, read_again, detected).begin
+    reconfiguration = Reconfiguration(agent, sampler, settings, read_again, detected, equipment)
+    agent.reconfigure = reconfiguration.begin
     sampler.sense()
     for leftover in sandboxes.leftovers():
         agent.in_background(sandboxes.remove_leftover(leftover))
+    agent.in_background(equipment.survey(reconfiguration.advertise))
     log.info(
         "Offering %d CPUs, %d MB of memory and %d MB in %s.", size.cpus, size.memory, size.disk >> 10, execute
     )

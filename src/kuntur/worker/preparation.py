@@ -1,4 +1,4 @@
-"""Gets a run ready to be launched: its account, its sandbox, its inputs and its checkpoint."""
+"""Gets a run ready to be launched: its account, its sandbox, its inputs, its checkpoint and its container."""
 
 import logging
 import os
@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import lru_cache
 
 from kuntur.classad.engine import TextScope, quote
-from kuntur.core import files, gpus, values
+from kuntur.core import containers, files, gpus, values
 from kuntur.core import worker as core
 from kuntur.core.program import plan_program
 from kuntur.errors import KunturError
@@ -16,6 +16,7 @@ from kuntur.protocol.link import Cause, Hold, HoldCode
 from kuntur.protocol.porter import SAVED_STREAMS
 from kuntur.worker.amenities import Amenities
 from kuntur.worker.keeper.processes import boot_time
+from kuntur.worker.containers.runs import Containers
 from kuntur.worker.sandboxes import Answer, Sandbox, Sandboxes, ad_file
 from kuntur.worker.shipping import Shipping
 from kuntur.worker.snapshots import Snapshots
@@ -36,6 +37,7 @@ class Preparation:
         amenities: Amenities,
         shipping: Shipping,
         snapshots: Snapshots,
+        containers: Containers,
     ) -> None:
         self._core = worker
         self._sandboxes = sandboxes
@@ -43,6 +45,7 @@ class Preparation:
         self._amenities = amenities
         self._shipping = shipping
         self._snapshots = snapshots
+        self._containers = containers
         self._machine = lru_cache(maxsize=1)(lambda attempt: TextScope(worker.hello.ad))
         self._machine_ad = lru_cache(maxsize=4)(self._format_machine_ad)
 
@@ -61,7 +64,7 @@ class Preparation:
             fault = self._fault(order.run, error)
             self._core.on_not_prepared(order.run, fault, boot_time(), Cause.MACHINE_FAULT)
         else:
-            if order.ticket is not None:
+            if order.ticket is not None or sandbox.image:
                 return sandbox
             self._core.on_prepared(order.run, values.readable(sandbox.place.sandbox), 0, boot_time())
         return None
@@ -78,6 +81,7 @@ class Preparation:
             sandbox.program = plan_program(order, sandbox.job, sandbox.place)
             sandbox.program.environment.update(gpus.environment(self.machine, order.allocation.devices))
             self._amenities.provide(sandbox.program.environment, order, sandbox.job)
+            sandbox.image = containers.image_of(sandbox.job, sandbox.program, order.ticket is not None)
         return sandbox
 
     def _fault(self, run: int, error: OSError) -> Hold | None:
@@ -121,8 +125,19 @@ class Preparation:
         keys = {key.lower() for key in left_out}
         return ad_file({key: text for key, text in ad.items() if key.lower() not in keys})
 
+    def _is_preparing(self, run: int) -> bool:
+        return self._core.runs[run].stage is core.Stage.PREPARING
+
     async def fill(self, sandbox: Sandbox) -> None:
         run = sandbox.order.run
+        if sandbox.image and not sandbox.has_control:
+            hold = await self._containers.enclose(sandbox, self.machine, lambda: self._is_preparing(run))
+            if not sandbox.has_control or not self._is_preparing(run):
+                self._core.on_not_prepared(run, hold, boot_time())
+                return
+        if sandbox.order.ticket is None:
+            self._core.on_prepared(run, values.readable(sandbox.place.sandbox), 0, boot_time())
+            return
         # A restore that was cut off may have put a folder in the place of an input, or the reverse.
         inputs = sandbox.inputs or await self._shipping.fetch_inputs(sandbox)
         if not isinstance(inputs, transfer.Fetched):
@@ -130,7 +145,7 @@ class Preparation:
             return
         sandbox.inputs = inputs
         sandbox.baseline, size, restored = inputs.baseline, inputs.size, None
-        if sandbox.order.resumes and self._core.runs[run].stage is core.Stage.PREPARING:
+        if sandbox.order.resumes and self._is_preparing(run):
             saved = await self._shipping.restore(sandbox)
             if not isinstance(saved, transfer.Fetched):
                 hold = lasting_failure(run, saved)

@@ -14,6 +14,7 @@ from kuntur.settings import Settings
 from kuntur.system.native import boot_time
 from kuntur.worker import advert
 from kuntur.worker.agent import Agent
+from kuntur.worker.equipment import Equipment
 from kuntur.worker.sampler import Sampler
 
 FIXED_AT_START = {
@@ -34,10 +35,12 @@ class Reconfiguration:
         first: Settings,
         read: Callable[[], Settings],
         detected: Resources,
+        equipment: Equipment,
     ) -> None:
         self._agent = agent
         self._sampler = sampler
-        self._first = first
+        self._first = self._settings = first
+        self._equipment = equipment
         self._read = read
         self._detected = detected
         self._is_reading = self._is_stale = False
@@ -72,9 +75,14 @@ class Reconfiguration:
         for field, knob in FIXED_AT_START.items():
             if getattr(settings, field) != getattr(self._first, field):
                 log.warning("The new %s takes effect when the worker is started again.", knob)
-        settings = replace(settings, **{field: getattr(self._first, field) for field in FIXED_AT_START})
+        self._equipment.warn_of_changes(settings)
+        self._settings = replace(settings, **{field: getattr(self._first, field) for field in FIXED_AT_START})
         log.info("The configuration has been read again.")
         self._sampler.use_devices(settings.machine.console_devices)
+        self.advertise()
+
+    def advertise(self) -> None:
+        settings = self._equipment.added_to(self._settings)
         size, ad = advert.capacity(settings, self._detected), advert.machine_ad(settings, self._detected)
         self._agent.core.on_reconfigured(size, ad, boot_time())
         self._sampler.sense()

@@ -11,6 +11,7 @@ _BESIDE_THE_SCHEDULER = (
     *("transfer_input_files", "transfer_output_files", "transfer_output_remaps"),
     *("checkpoint_interval", "transfer_checkpoint_files"),
     *("request_gpus", "retry_request_memory", "retry_request_disk"),
+    *("container_image", "docker_image"),
 )
 _IN_PLACE = "Such a job runs in its own directory, beside the scheduler, unless it is spooled"
 _NO_EFFECT = {
@@ -18,6 +19,7 @@ _NO_EFFECT = {
     Universe.LOCAL: (_BESIDE_THE_SCHEDULER, _IN_PLACE),
     Universe.SCHEDULER: (_BESIDE_THE_SCHEDULER, _IN_PLACE),
 }
+_OF_CONTAINERS = ("container_target_dir", "docker_network_type", "docker_pull_policy", "docker_override_entrypoint")
 _OUTPUTS = {"output": "Out", "error": "Err", "transfer_output_remaps": "TransferOutputRemaps"}
 
 
@@ -30,6 +32,10 @@ def warn(draft: Draft, universe: Universe) -> None:
         if "://" in "".join(draft.get(attribute)):
             cause = f"{command} names a URL, and outputs cannot be sent to one"
             draft.warn(command, cause=cause, remedy="Give a path, or have the job upload them", topic="URL")
+    if not any(any(draft.get(name)) for name in ("WantDocker", "WantContainer", "SingularityImage")):
+        for command in filter(draft.has, _OF_CONTAINERS):
+            cause = f"{command} has no effect without an image"
+            draft.warn(command, cause=cause, remedy="Add container_image or docker_image", topic="image")
     if draft.has("transfer_checkpoint_files"):
         _warn_of_unsaved(draft)
     if draft.has("transfer_output_files") and not draft.has("preserve_relative_paths"):

@@ -40,7 +40,7 @@ _UNSUPPORTED_UNIVERSES = {
     "vm": "Use the vanilla or the container universe",
 }
 _GROUPED_AS_FOR_A_SHELL = re.compile(r"(?:^|[\s=])'[^']*'(?:\s|$)")
-_NEVER_TRANSFERRED_IMAGES = ("docker://", "oras://")
+_NEVER_TRANSFERRED_IMAGES = ("docker://", "oras://", "/cvmfs/")
 
 
 def set_universe(draft: Draft) -> Universe:
@@ -90,7 +90,7 @@ def _container(
     source = "local" if is_transferred is False else image.partition(":")[0] if ":" in image else "cedar"
     if is_transferred is not False and not image.startswith(_NEVER_TRANSFERRED_IMAGES):
         ad["ContainerImage"] = string(image.rstrip("/").rpartition("/")[2])
-        ad["ContainerImageFullPath"] = string(image)
+        ad["ContainerImageFullPath"] = string(image.rstrip("/"))
     return ad | {"ContainerImageSource": string(source)}
 
 

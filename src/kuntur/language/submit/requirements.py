@@ -27,6 +27,7 @@ _NEEDS = {
     "WantDockerImage": "TARGET.HasDockerURL",
     "WantSIF": "TARGET.HasSIF",
     "WantSandboxImage": "TARGET.HasSandboxImage",
+    "SingularityImage": "TARGET.HasSingularity",
     "EncryptExecuteDirectory": "TARGET.HasEncryptExecuteDirectory",
     "CUDAVersion": "CUDAVersion <= TARGET.CUDAMaxSupportedVersion",
 }
