@@ -104,15 +104,21 @@ def test_a_failure_of_the_image_holds_the_job_with_its_cause(site):
     }
     commands = "container_image = $(image)\nexecutable = $(program)\ntransfer_executable = $(sent)"
     rows = "\n".join(causes)
-    cluster = site.pool.submit(f"{commands}\ntransfer_container = false\nqueue image, program, sent from (\n{rows}\n)")
+    cluster = site.pool.submit(
+        f"{commands}\ntransfer_container = false\nqueue image, program, sent from (\n{rows}\n)"
+    )
     for ad, cause in zip(site.pool.settle(cluster), causes.values(), strict=True):
         assert (ad["JobStatus"], ad["HoldReasonCode"], ad.get("ExitCode")) == (5, 6, None)
         assert cause in ad["HoldReason"]
 
 
 def test_an_image_is_pulled_once_and_its_entrypoint_is_run_as_docker_would(site):
-    image = site.publish("greeter", Entrypoint=["/bin/echo", "hello"], Cmd=["world"], Env=["PATH=/bin", "OWN=1"])
-    common = f"universe = docker\ndocker_image = {image}\noutput = out.$(Process)\ntransfer_executable = false"
+    image = site.publish(
+        "greeter", Entrypoint=["/bin/echo", "hello"], Cmd=["world"], Env=["PATH=/bin", "OWN=1"]
+    )
+    common = (
+        f"universe = docker\ndocker_image = {image}\noutput = out.$(Process)\ntransfer_executable = false"
+    )
     cluster = site.pool.submit(f"""{common}
         queue
         arguments = "'$HOME `id`'"
@@ -139,7 +145,11 @@ def test_the_cache_of_images_keeps_within_its_limit(site):
         image = site.publish(name, Cmd=["/bin/echo", name])
         site.pool.finish(f"container_image = docker://{image}\noutput = out.0\nqueue")
         assert out() == f"{name}\n"
-    assert 0 < sum(int(entry.name.rpartition("-")[2]) for entry in (site.execute / "images").iterdir()) <= 6 << 10
+    assert (
+        0
+        < sum(int(entry.name.rpartition("-")[2]) for entry in (site.execute / "images").iterdir())
+        <= 6 << 10
+    )
 
 
 def test_a_job_is_suspended_signalled_once_and_resumed_from_its_checkpoint(site):
@@ -204,7 +214,9 @@ def test_slot_accounts_share_one_image_that_none_of_them_owns(monkeypatch):
         script("job.sh", "cat /etc/motto; echo x >/tmp/x")
         common = "executable = job.sh\noutput = out.$(Process)\nrun_as_owner = false"
         site.build_sif(work / "box.sif")
-        images = f"container_image = docker://{site.publish('box')}\nqueue 2\ncontainer_image = box.sif\nqueue"
+        images = (
+            f"container_image = docker://{site.publish('box')}\nqueue 2\ncontainer_image = box.sif\nqueue"
+        )
         ads = site.pool.settle(site.pool.submit(f"{common}\n{images}"))
         assert [(ad.get("HoldReason"), ad.get("ExitCode")) for ad in ads] == [(None, 0)] * 3
         assert {out(proc) for proc in range(3)} == {"from the image\n"} and site.pulls("box") == 2

@@ -76,4 +76,6 @@ def test_a_runtime_that_fails_its_test_is_explained(tmp_path):
     pool.join(ContainerOfflineReason=f'"{failure.value}"')
     pool.submit(Requirements="TARGET.HasDocker")
     obstacle = pool.obstacle("1.0")
-    assert "no machine has a working Apptainer" in obstacle.sentence and "no user namespaces" in obstacle.remedy
+    assert (
+        "no machine has a working Apptainer" in obstacle.sentence and "no user namespaces" in obstacle.remedy
+    )

@@ -17,6 +17,7 @@ from kuntur.system.daemon import crash
 from kuntur.system.native import boot_time
 from kuntur.worker import native
 from kuntur.worker.amenities import Amenities
+from kuntur.worker.containers.runs import Containers, judged
 from kuntur.worker.custody import Custody
 from kuntur.worker.preparation import Preparation, lasting_failure
 from kuntur.worker.run_log import RunLog
@@ -43,6 +44,7 @@ class Agent:
         tenants: Tenants,
         amenities: Amenities,
         run_log: RunLog,
+        containers: Containers,
     ) -> None:
         self.core = core.Worker(hello, results)
         self.custody = Custody(worker_key, self._on_keeper_report, self._on_keeper_lost)
@@ -54,7 +56,9 @@ class Agent:
         self._run_log = run_log
         self._shipping = shipping
         self._snapshots = Snapshots(worker_key, sandboxes, shipping)
-        self._preparation = Preparation(self.core, sandboxes, tenants, amenities, shipping, self._snapshots)
+        self._preparation = Preparation(
+            self.core, sandboxes, tenants, amenities, shipping, self._snapshots, containers
+        )
         self._tasks: set[asyncio.Task[None]] = set()
         self._is_due = False
         self._silenced: set[AsyncWire[Answer]] = set()
@@ -163,6 +167,7 @@ class Agent:
 
     def _on_gone(self, report: keeper.Gone) -> None:
         sandbox = self.sandboxes.by_run[report.run]
+        report = judged(sandbox, report)
         self._run_log.ended(sandbox.order, report)
         if (report.interrupted or report.over_memory) and sandbox.streams_live and self.core.welcomed:
             self.in_background(self._stream_last(sandbox, report))

@@ -50,7 +50,9 @@ class Equipment:
     def warn_of_changes(self, settings: Settings) -> None:
         old, new = self._machine, settings.machine
         if (old.containers, old.gpus.detects) != (new.containers, new.gpus.detects):
-            log.warning("New knobs for containers or GPU discovery take effect when the worker is started again.")
+            log.warning(
+                "New knobs for containers or GPU discovery take effect when the worker is started again."
+            )
 
     async def survey(self, on_change: Callable[[], None]) -> None:
         await asyncio.gather(self._find_gpus(on_change), self._try_runtime(on_change))

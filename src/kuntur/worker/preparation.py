@@ -15,8 +15,8 @@ from kuntur.protocol import transfer
 from kuntur.protocol.link import Cause, Hold, HoldCode
 from kuntur.protocol.porter import SAVED_STREAMS
 from kuntur.worker.amenities import Amenities
-from kuntur.worker.keeper.processes import boot_time
 from kuntur.worker.containers.runs import Containers
+from kuntur.worker.keeper.processes import boot_time
 from kuntur.worker.sandboxes import Answer, Sandbox, Sandboxes, ad_file
 from kuntur.worker.shipping import Shipping
 from kuntur.worker.snapshots import Snapshots

@@ -13,6 +13,7 @@ from msgspec import Struct, msgpack
 from kuntur.classad.engine import TextScope
 from kuntur.classad.forms import format_long
 from kuntur.core import files, values
+from kuntur.core.containers import Image
 from kuntur.core.program import Place
 from kuntur.core.worker import Tenancy
 from kuntur.protocol import porter, transfer
@@ -52,7 +53,8 @@ class Sandbox:
         self.baseline: transfer.Baseline = {}
         self.is_remembered = False
         self.failed_creations = 0
-        self.has_snapshots = False
+        self.image: Image | None = None
+        self.has_snapshots = self.has_control = False
         self.calls: set[AsyncWire[Answer]] = set()
         self.streaming: asyncio.Task[None] | None = None
         self.peeks = 0
@@ -61,6 +63,11 @@ class Sandbox:
     def snapshots(self) -> bytes:
         """Beside the sandbox, where the job will not come upon them."""
         return self.place.sandbox + b"_snapshots"
+
+    @property
+    def control(self) -> bytes:
+        """Holds a container's script and its /tmp."""
+        return self.place.sandbox + b"_container"
 
     @property
     def streams_live(self) -> bool:
@@ -189,7 +196,7 @@ class Sandboxes:
         if sandbox.is_remembered:
             with suppress(OSError):
                 os.unlink(self._record(run))
-        if sandbox.has_snapshots or sandbox.calls:
+        if sandbox.has_snapshots or sandbox.has_control or sandbox.calls:
             return sandbox
         if not ((sandbox.place.account is None and self.spares.keep(path)) or remove_untouched(path)):
             return sandbox
@@ -202,6 +209,8 @@ class Sandboxes:
             await asyncio.wait([call.closed for call in sandbox.calls], timeout=CALLS_END_SECONDS)
         if sandbox.has_snapshots:
             await self.remove(sandbox.snapshots, sandbox.place.account)
+        if sandbox.has_control:
+            await self.remove(sandbox.control, sandbox.place.account)
         await self.remove(sandbox.place.sandbox, sandbox.place.account)
         del self.by_run[sandbox.order.run]
 

@@ -19,7 +19,12 @@ _NO_EFFECT = {
     Universe.LOCAL: (_BESIDE_THE_SCHEDULER, _IN_PLACE),
     Universe.SCHEDULER: (_BESIDE_THE_SCHEDULER, _IN_PLACE),
 }
-_OF_CONTAINERS = ("container_target_dir", "docker_network_type", "docker_pull_policy", "docker_override_entrypoint")
+_OF_CONTAINERS = (
+    "container_target_dir",
+    "docker_network_type",
+    "docker_pull_policy",
+    "docker_override_entrypoint",
+)
 _OUTPUTS = {"output": "Out", "error": "Err", "transfer_output_remaps": "TransferOutputRemaps"}
 
 

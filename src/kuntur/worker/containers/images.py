@@ -45,7 +45,9 @@ class Images:
         self._pulls: dict[str, asyncio.Task[str]] = {}
         self._waiting: list[str] = []
 
-    async def get(self, image: Image, runtime: Runtime, account: Account | None, is_wanted: Callable[[], bool]) -> str | None:
+    async def get(
+        self, image: Image, runtime: Runtime, account: Account | None, is_wanted: Callable[[], bool]
+    ) -> str | None:
         """The image's folder, unless it stops being wanted. Raises KunturError and OSError."""
         key = hashlib.sha256(f"{account} {image.name}".encode()).hexdigest()[:32]
         if not image.wants_newest and (entry := self._newest(key)):
@@ -72,7 +74,10 @@ class Images:
         """By path, the oldest pull first."""
         with suppress(FileNotFoundError):
             found = filter(None, map(_ENTRY.fullmatch, os.listdir(self._folder)))
-            return {os.path.join(self._folder, each[0]): each for each in sorted(found, key=lambda each: int(each[2]))}
+            return {
+                os.path.join(self._folder, each[0]): each
+                for each in sorted(found, key=lambda each: int(each[2]))
+            }
         return {}
 
     def _newest(self, key: str) -> str | None:
@@ -92,7 +97,9 @@ class Images:
             if account:
                 os.chown(work, account.uid, account.gid)
             root = os.path.join(work, "root")
-            command = runtime.command(account, "build", "--sandbox", "--fix-perms", "--disable-cache", root, image.name)
+            command = runtime.command(
+                account, "build", "--sandbox", "--fix-perms", "--disable-cache", root, image.name
+            )
             outcome = await errands.run(command, PULL_SECONDS, runtime.environment(work), account)
             size = await self._sandboxes.ask_porter(account, porter.Measure(os.fsencode(root)))
             try:
@@ -130,4 +137,6 @@ class Images:
     def _limit_kib(self) -> int:
         if self._limit_mib is not None:
             return self._limit_mib << 10
-        return min(int(shutil.disk_usage(self._execute).total * DEFAULT_SHARE_OF_DISK), DEFAULT_BYTES_MAX) >> 10
+        return (
+            min(int(shutil.disk_usage(self._execute).total * DEFAULT_SHARE_OF_DISK), DEFAULT_BYTES_MAX) >> 10
+        )

@@ -29,7 +29,9 @@ READ_BYTES_MAX = 1 << 16
 class Containers:
     """Where jobs have accounts of their own, one more owns the images, so that no job can change them."""
 
-    def __init__(self, settings: ContainerSettings, execute: str, sandboxes: Sandboxes, tenants: Tenants) -> None:
+    def __init__(
+        self, settings: ContainerSettings, execute: str, sandboxes: Sandboxes, tenants: Tenants
+    ) -> None:
         self.runtime: Runtime | None = None
         self._settings = settings
         self._sandboxes = sandboxes
@@ -55,7 +57,9 @@ class Containers:
             await self._images.shrink()
         return None
 
-    async def _locate(self, sandbox: Sandbox, image: Image, runtime: Runtime, is_wanted: Callable[[], bool]) -> str | None:
+    async def _locate(
+        self, sandbox: Sandbox, image: Image, runtime: Runtime, is_wanted: Callable[[], bool]
+    ) -> str | None:
         if not image.is_remote:
             return image.name
         account = sandbox.place.account and self._tenants.puller
@@ -98,7 +102,11 @@ def judged(sandbox: Sandbox, report: Gone) -> Gone:
         return report
     if (status := _read(sandbox, containers.STATUS)) == containers.STARTED:
         return report
-    how = f"died of signal {report.exit.code}" if report.exit.by_signal else f"exited with status {report.exit.code}"
+    how = (
+        f"died of signal {report.exit.code}"
+        if report.exit.by_signal
+        else f"exited with status {report.exit.code}"
+    )
     cause = errands.complaint(status or _read(sandbox, containers.LOG)) or f"Apptainer {how}"
     return replace(report, exit=None, failure=_hold(sandbox.image, cause))
 

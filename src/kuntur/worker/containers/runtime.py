@@ -38,7 +38,11 @@ class Runtime(Struct, frozen=True):
     @property
     def attributes(self) -> Ad:
         has_sif = str(self.mounts_sif or self.unpacks_sif).lower()
-        return {**dict.fromkeys(_OFFERS, "true"), "HasSIF": has_sif, "SingularityVersion": quote(self.version)}
+        return {
+            **dict.fromkeys(_OFFERS, "true"),
+            "HasSIF": has_sif,
+            "SingularityVersion": quote(self.version),
+        }
 
     def command(self, account: Account | None, *words: str) -> list[str]:
         """Apptainer refuses a uid that has no name. In a user namespace of its own, it goes by root's."""
@@ -52,7 +56,11 @@ class Runtime(Struct, frozen=True):
     def environment(self, folder: str) -> dict[str, str]:
         """It keeps its own files in `folder`, and finds its helpers beside itself."""
         given = {name: value for name, value in os.environ.items() if name.upper() in _INHERITED}
-        own = {f"{prefix}_{name}": folder for prefix in ("APPTAINER", "SINGULARITY") for name in ("TMPDIR", "CACHEDIR", "CONFIGDIR")}
+        own = {
+            f"{prefix}_{name}": folder
+            for prefix in ("APPTAINER", "SINGULARITY")
+            for name in ("TMPDIR", "CACHEDIR", "CONFIGDIR")
+        }
         path = os.pathsep.join([os.path.dirname(self.path), given.get("PATH", os.defpath)])
         return given | own | {"PATH": path, "HOME": folder, "TMPDIR": folder}
 
