@@ -52,7 +52,8 @@ class Site:
         return self
 
     def build_sif(self, path):
-        own = [f"APPTAINER_{name}={self.folder}" for name in ("CACHEDIR", "CONFIGDIR", "TMPDIR")]
+        (scratch := self.folder / "building").mkdir(exist_ok=True)
+        own = [f"APPTAINER_{name}={scratch}" for name in ("CACHEDIR", "CONFIGDIR", "TMPDIR")]
         own.append(f"PATH={self.apptainer.parent}:{os.environ['PATH']}")
         self.host.run("env", *own, self.apptainer, "build", path, self.root)
 

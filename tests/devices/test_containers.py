@@ -1,6 +1,7 @@
 """Jobs under the real Apptainer, on a worker that is not root."""
 
 import os
+import subprocess
 import tempfile
 import uuid
 from pathlib import Path
@@ -9,7 +10,8 @@ import psutil
 import pytest
 
 from tests.devices.sites import container_site
-from tests.support.pools import processes_with, script, until, write
+from tests.support.hosts import AS_NOBODY
+from tests.support.pools import DEADLINE, KUNTUR, processes_with, script, until, write
 
 pytestmark = pytest.mark.lab
 
@@ -120,10 +122,11 @@ def test_an_image_is_pulled_once_and_its_entrypoint_is_run_as_docker_would(site)
         f"universe = docker\ndocker_image = {image}\noutput = out.$(Process)\ntransfer_executable = false"
     )
     cluster = site.pool.submit(f"""{common}
+        executable = $(program)
         queue
         arguments = "'$HOME `id`'"
         queue
-        executable = sh
+        program = sh
         arguments = "-c 'echo $OWN; ip -o link'"
         queue
         docker_override_entrypoint = true
@@ -217,7 +220,9 @@ def test_slot_accounts_share_one_image_that_none_of_them_owns(monkeypatch):
         images = (
             f"container_image = docker://{site.publish('box')}\nqueue 2\ncontainer_image = box.sif\nqueue"
         )
-        ads = site.pool.settle(site.pool.submit(f"{common}\n{images}"))
+        submit = [*AS_NOBODY, *KUNTUR, "submit", write("job.sub", f"{common}\n{images}")]
+        subprocess.run(submit, env=os.environ | site.pool.env, check=True, timeout=DEADLINE)
+        ads = site.pool.settle(1)
         assert [(ad.get("HoldReason"), ad.get("ExitCode")) for ad in ads] == [(None, 0)] * 3
         assert {out(proc) for proc in range(3)} == {"from the image\n"} and site.pulls("box") == 2
         (image,) = (site.execute / "images").iterdir()

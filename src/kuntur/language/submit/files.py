@@ -62,9 +62,8 @@ def set_files(draft: Draft, file_system_domain: str) -> None:
     for command in filter(draft.has, _FILE_LISTS):
         draft.set(COMMANDS[command].attribute, _file_lists(draft, command))
     if any(images := draft.get("ContainerImageFullPath")):
-        draft.set(
-            "TransferInput", draft.derive("container_image", _joined, draft.get("TransferInput"), images)
-        )
+        should, listed = draft.read("should_transfer_files", _read_should), draft.get("TransferInput")
+        draft.set("TransferInput", draft.derive("container_image", _with_image, listed, images, should))
     _set_transfer_mode(draft, file_system_domain)
 
 
@@ -115,9 +114,11 @@ def _file_list(text: str) -> str:
     return string(",".join(split_file_list(values.unquoted(text)))) if text else ABSENT
 
 
-def _joined(first: str, second: str) -> str:
-    """Two lists that are ClassAd strings already."""
-    return f"{first[:-1]},{second[1:]}" if len(first) > 2 and second else second or first
+def _with_image(listed: str, image: str, should_transfer: str | None) -> str:
+    """Both are ClassAd strings already. A job that transfers nothing uses its image in place."""
+    if should_transfer == "NO" or not image:
+        return listed
+    return f"{listed[:-1]},{image[1:]}" if len(listed) > 2 else image
 
 
 def _set_transfer_mode(draft: Draft, file_system_domain: str) -> None:

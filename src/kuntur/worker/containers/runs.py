@@ -20,8 +20,8 @@ from kuntur.worker import errands
 from kuntur.worker.amenities import without_tools
 from kuntur.worker.containers.images import Images
 from kuntur.worker.containers.runtime import Runtime
+from kuntur.worker.native import Tenants
 from kuntur.worker.sandboxes import Sandbox, Sandboxes
-from kuntur.worker.tenants import Tenants
 
 READ_BYTES_MAX = 1 << 16
 
