@@ -16,7 +16,6 @@ from kuntur.errors import KunturError
 from kuntur.protocol.jobs import Ad
 from kuntur.protocol.keeper import Account
 from kuntur.settings.equipment import ContainerSettings
-from kuntur.system import accounts
 from kuntur.worker import errands
 
 TEST_SECONDS = 60.0
@@ -46,6 +45,8 @@ class Runtime(Struct, frozen=True):
 
     def command(self, account: Account | None, *words: str) -> list[str]:
         """Apptainer refuses a uid that has no name. In a user namespace of its own, it goes by root's."""
+        from kuntur.system import accounts  # Not on Windows, which loads this module but has no runtime.
+
         is_nameless = accounts.home_of(account.uid if account else os.geteuid()) is None
         return [*(["unshare", "--map-root-user"] if is_nameless else []), self.path, "--quiet", *words]
 
