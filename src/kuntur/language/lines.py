@@ -64,9 +64,9 @@ def item_lines(text: str) -> list[str]:
 class Lines:
     """Iterates over a text's trimmed lines, less blanks and comments, and joins continued ones."""
 
-    def __init__(self, text: str, name: str) -> None:
+    def __init__(self, text: str, name: str, first_line: int = 1) -> None:
         self.name = name
-        self._numbered = enumerate(text.split("\n"), 1)
+        self._numbered = enumerate(text.split("\n"), first_line)
         self._number = 0
 
     @property

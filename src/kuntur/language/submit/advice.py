@@ -12,7 +12,7 @@ from kuntur.language.submit.commands import COMMAND_BY_KEY, COMMANDS
 UNUSED_LINES_SHOWN_MAX = 20
 
 # A DAG defines these for each node, whether or not its submit file wants them.
-_SET_BY_DAGS = ("job", "retry", "dag_status", "failed_count")
+_SET_BY_DAGS = ("job", "retry", "dag_status", "failed_count", "dag_parent_names")
 # Older parallel submit files name one. Every pool is one.
 _DEDICATED_SCHEDULER = "DedicatedScheduler@"
 _DAG_KEYWORDS = ("job", "parent", "subdag", "splice", "script", "vars", "final", "submit-description")
@@ -28,7 +28,7 @@ def not_understood(line: str) -> BadValue:
     first = line.split(maxsplit=1)[0].lower().rstrip(":")
     cause = f"{excerpt(line)!r} is neither `name = value` nor a queue statement"
     if first in _DAG_KEYWORDS:
-        return BadValue(cause, "This looks like a DAG file, which is not a submit file")
+        return BadValue(cause, "This looks like a DAG file, for which there is `kuntur submit_dag`")
     if first == "+":
         return BadValue(cause, "Remove the space after the +")
     if first in COMMAND_BY_KEY or first.startswith("+"):

@@ -30,6 +30,8 @@ _UTF8_MARK = b"\xef\xbb\xbf"
 
 
 class FileChecks:
+    """`has_missed` says that a directory or a program is not there, or not yet."""
+
     def __init__(self, host: Host, *, is_enabled: bool, allow_crlf_script: bool) -> None:
         self.look_through(host)
         self._is_enabled = is_enabled
@@ -38,6 +40,8 @@ class FileChecks:
         self._files_left = FILES_CHECKED_MAX
         self._jobs_left = JOBS_CHECKED_MAX
         self._logs: dict[str, Location] = {}
+        self.has_missed = False
+        self.warns_of_missing_files = True
 
     def look_through(self, host: Host) -> None:
         self._host = host
@@ -49,11 +53,13 @@ class FileChecks:
         sample = _Sample(draft, max(self._jobs_left, 1))
         self._jobs_left -= draft.sweep.count
         is_wanted = self._is_enabled and not any(draft.read("skip_filechecks", values.truth_word))
+        warns = is_wanted and self.warns_of_missing_files
         self._check_directories(draft, sample)
         programs = self._measure_programs(draft, sample)
-        _set_sizes(draft, programs, self._measure_inputs(draft, sample, warn=is_wanted))
-        if is_wanted:
+        _set_sizes(draft, programs, self._measure_inputs(draft, sample, warn=warns))
+        if warns:
             self._check_outputs(draft, sample)
+        if is_wanted:
             self._note_logs(draft, sample)
 
     def create_logs(self) -> None:
@@ -73,7 +79,9 @@ class FileChecks:
             facts = self._examine(path)
         except Unanswered:
             return False
-        return facts is None or not facts.is_directory
+        is_lacking = facts is None or not facts.is_directory
+        self.has_missed |= is_lacking
+        return is_lacking
 
     def _check_directories(self, draft: Draft, sample: "_Sample") -> None:
         directories = [directory for (directory,) in sample.of("Iwd") if _is_known(directory)]
@@ -97,6 +105,7 @@ class FileChecks:
                 sizes.append(0)
                 continue
             sizes.append(_kib(facts.size) if facts else 0)
+            self.has_missed |= not sizes[-1] and transfer != "false"
             if facts:
                 with suppress(Unanswered):
                     self._check_program(draft, path, facts, should, is_transferred=transfer != "false")

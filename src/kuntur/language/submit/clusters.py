@@ -9,7 +9,7 @@ from typing import NamedTuple
 from kuntur.errors import InputError, Location
 from kuntur.language.host import Host
 from kuntur.language.lines import Lines
-from kuntur.language.macros import Macros
+from kuntur.language.macros import Macro, Macros
 from kuntur.language.mistakes import BadValue, Warnings, located
 from kuntur.language.reader import OtherLine, Reader
 from kuntur.language.submit import advice, attributes
@@ -35,7 +35,7 @@ class Options(NamedTuple):
 
     `commands` are like `appended`, but as names and values that are not read as lines. `items` stand for a
     queue statement after the file. A file that has none, and is given none, makes one job unless it
-    `needs_queue`.
+    `needs_queue`. `before` and `after` are like `assignments` and `appended`, and know where they came from.
     """
 
     assignments: Sequence[str] = ()
@@ -49,6 +49,8 @@ class Options(NamedTuple):
     commands: Sequence[tuple[str, str]] = ()
     items: Items | None = None
     needs_queue: bool = True
+    before: Sequence[Macro] = ()
+    after: Sequence[Macro] = ()
 
 
 class _Cluster:
@@ -77,16 +79,23 @@ class ClusterBuilder:
         self._jobs = 0
         self._length = 0
 
-    def read(self, text: str, name: str) -> None:
-        """Adds the jobs of a file, which begin a new cluster."""
+    @property
+    def cluster_count(self) -> int:
+        return len(self._clusters)
+
+    def read(self, text: str, name: str, *, first_line: int = 1, shown_as: str = "") -> None:
+        """Adds the jobs of a file, which begin a new cluster. Messages may call it by another name."""
+        lines = Lines(text, shown_as or name, first_line)
         macros = Macros(self._host, builtin_macros(self._host, self._platform, name))
         reader = Reader(macros, self.warnings)
+        _define(reader, self._options.before)
         _read_definitions(reader, self._options.assignments)
         # Conditions must see them, but one that adds to the file's own value has to wait for that.
         _assign(reader, [command for command in self._options.commands if "$" not in command[1]])
         jobs_before, statements = self._jobs, 0
         variables: dict[str, Location] = {}
-        for line in self._statements(reader, text, name):
+        for line in self._statements(reader, lines):
+            _define(reader, self._options.after)
             _read_definitions(reader, self._options.appended)
             _assign(reader, self._options.commands)
             with located(line.where):
@@ -99,7 +108,7 @@ class ClusterBuilder:
         if not statements:
             mistaken = macros.defined.get("queue")
             raise InputError(
-                mistaken.where if mistaken else Location(name),
+                mistaken.where if mistaken else Location(lines.name),
                 cause="there is no queue statement",
                 remedy="Leave out the = after queue"
                 if mistaken
@@ -117,10 +126,10 @@ class ClusterBuilder:
             for index, cluster in enumerate(self._clusters)
         ]
 
-    def _statements(self, reader: Reader, text: str, name: str) -> Iterator[OtherLine]:
+    def _statements(self, reader: Reader, lines: Lines) -> Iterator[OtherLine]:
         """The `queue` statements, each without its first word."""
         has_own = False
-        for line in reader.read(Lines(text, name)):
+        for line in reader.read(lines):
             statement = QUEUE_STATEMENT.fullmatch(line.text)
             if statement is None:
                 raise advice.not_understood(line.text).at(line.where)
@@ -135,7 +144,7 @@ class ClusterBuilder:
             first, _, rest = self._options.queue.partition("\n")
             yield OtherLine(first, Location(_COMMAND_LINE), Lines(rest, _COMMAND_LINE))
         elif self._options.items or not (has_own or self._options.needs_queue):
-            yield OtherLine("", Location(name), Lines("", name))
+            yield OtherLine("", Location(lines.name), Lines("", lines.name))
 
     def _number(self, index: int) -> int:
         while len(self._numbers) <= index:
@@ -195,8 +204,12 @@ class ClusterBuilder:
 
 
 def _assign(reader: Reader, commands: Sequence[tuple[str, str]]) -> None:
-    for name, value in commands:
-        with located(where := Location(FROM_PYTHON)):
+    _define(reader, [Macro(name, value, Location(FROM_PYTHON)) for name, value in commands])
+
+
+def _define(reader: Reader, macros: Sequence[Macro]) -> None:
+    for name, value, where in macros:
+        with located(where):
             reader.assign(name, value, where)
 
 

@@ -1,0 +1,1 @@
+"""DAG files: from text to a checked graph of nodes."""

@@ -1,0 +1,101 @@
+"""The words of one line of a DAG file."""
+
+import re
+from collections.abc import Iterator
+
+from kuntur.language.mistakes import BadValue, excerpt
+
+_QUOTED = r""""(?P<double>(?:[^"\\]++|\\.)*+)"|'(?P<single>[^']*+)'"""
+_WORD = re.compile(rf"\s*+(?:(?:{_QUOTED})(?!\S)|(?P<bare>\S++))")
+_PAIR = re.compile(rf"""\s*+(?P<name>[^\s="']++)\s*+=\s*+(?:{_QUOTED}|(?P<bare>[^\s"']++))(?!\S)""")
+_ESCAPE = re.compile(r'\\(["\\])')
+_INTEGER = re.compile(r"[-+]?[0-9]{1,10}")
+INTEGER_MAX = (1 << 31) - 1
+
+
+def keyword(word: str) -> str:
+    """Keywords are case-blind, and `-` and `_` are the same in them."""
+    return word.upper().replace("_", "-")
+
+
+def _value(match: re.Match[str]) -> str:
+    if (double := match["double"]) is not None:
+        return _ESCAPE.sub(r"\1", double)
+    return match["single"] if match["single"] is not None else match["bare"]
+
+
+class Words:
+    """Each method takes words off the front. A mistake is a BadValue whose remedy shows the `usage`."""
+
+    def __init__(self, text: str, usage: str = "") -> None:
+        self.usage = usage
+        self._text = text
+        self._position = 0
+
+    def __iter__(self) -> Iterator[str]:
+        while match := _WORD.match(self._text, self._position):
+            self._position = match.end()
+            yield _value(match)
+
+    def peek(self) -> str:
+        match = _WORD.match(self._text, self._position)
+        return _value(match) if match else ""
+
+    def word(self, what: str) -> str:
+        if not (word := next(iter(self), "")):
+            raise self.mistake(f"{what} is missing")
+        return word
+
+    def option(self, *keywords: str) -> str:
+        """Takes the next word if it is one of these."""
+        if (found := keyword(self.peek())) not in keywords:
+            return ""
+        next(iter(self))
+        return found
+
+    def choice(self, what: str, *keywords: str) -> str:
+        if not (found := self.option(*keywords)):
+            raise self.mistake(f"{what} cannot be {excerpt(self.word(what))!r}")
+        return found
+
+    def integer(self, what: str, least: int = -INTEGER_MAX, most: int = INTEGER_MAX) -> int:
+        return self.number(self.word(what), what, least, most)
+
+    def number(self, word: str, what: str, least: int = -INTEGER_MAX, most: int = INTEGER_MAX) -> int:
+        if not _INTEGER.fullmatch(word):
+            raise self.mistake(f"{what} must be a whole number, not {excerpt(word)!r}")
+        if not least <= int(word) <= most:
+            bound = f"at least {least}" if int(word) < least else f"at most {most}"
+            raise self.mistake(f"{what} must be {bound}, not {word}")
+        return int(word)
+
+    def rest(self) -> str:
+        rest, self._position = self._text[self._position :].strip(), len(self._text)
+        return rest
+
+    def pairs(self) -> Iterator[tuple[str, str]]:
+        """The rest, which must be one or more of name="value"."""
+        start = self._position
+        while match := _PAIR.match(self._text, self._position):
+            self._position = match.end()
+            yield match["name"], _value(match)
+        if rest := self.rest():
+            remedy = 'Write name="value" with straight quotes, and \\" for a quote inside the value'
+            raise BadValue(f'{excerpt(rest)!r} is not name="value"', _about_comments(rest) or remedy)
+        if self._position == start:
+            raise self.mistake("there is no variable")
+
+    def end(self) -> None:
+        if rest := self.rest():
+            raise BadValue(f"{excerpt(rest)!r} does not belong here", _about_comments(rest) or self._remedy)
+
+    def mistake(self, cause: str) -> BadValue:
+        return BadValue(cause, self._remedy)
+
+    @property
+    def _remedy(self) -> str:
+        return f"Write {self.usage}"
+
+
+def _about_comments(rest: str) -> str:
+    return "Put a comment on a line of its own" if rest.startswith("#") else ""
