@@ -5,9 +5,10 @@ import os
 from kuntur.cli import selecting
 from kuntur.cli.flags import Arguments, Flag, Syntax
 from kuntur.cli.terminal import advise, printable, write
+from kuntur.client import admin
 from kuntur.client.connection import NoPool
 from kuntur.client.pool import connect
-from kuntur.protocol.configuration import Configuration, Knob, Reconfigure, Reconfigured
+from kuntur.protocol.configuration import Knob, Reconfigure, Reconfigured
 from kuntur.system.home import Home
 
 CONFIG_VAL = Syntax(
@@ -76,11 +77,7 @@ def _knobs(arguments: Arguments) -> list[Knob]:
         raise CONFIG_VAL.error("-root-config reads a file, so it cannot go with flags that ask the pool.")
     if not path:
         try:
-            knobs = (
-                selecting.chosen_pool(arguments)
-                .connection.call("/v1/configuration", None, Configuration)
-                .knobs
-            )
+            knobs = admin.configuration(selecting.chosen_pool(arguments))
             own = (name for name in os.environ if name.upper().startswith("_CONDOR_") and not must_ask)
             return [*knobs, *(Knob(name[8:], os.environ[name], os.environ[name], f"${name}") for name in own)]
         except NoPool:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from kuntur.client.pool import Pool
 from kuntur.errors import KunturError
 from kuntur.protocol import access
+from kuntur.protocol.configuration import Configuration, Knob
 from kuntur.protocol.peek import LogFetch, Piece, Tail, TailQuery, Window
 from kuntur.protocol.transfer import Endpoint
 
@@ -41,3 +42,7 @@ def read_log(pool: Pool, machine: str | None, log: str) -> Iterator[bytes]:
             return
         yield piece.data
         offset, end = offset + len(piece.data), end or piece.total
+
+
+def configuration(pool: Pool) -> list[Knob]:
+    return pool.connection.call("/v1/configuration", None, Configuration).knobs

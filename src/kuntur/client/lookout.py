@@ -47,6 +47,13 @@ class Lookout(Host):
             self._child.end()
             self._child = None
 
+    def forget(self, *, hangs_too: bool) -> None:
+        """For one that lives long: files come and go, and file systems recover."""
+        self._answers.clear()
+        if hangs_too:
+            self.silent.clear()
+            self._hung.clear()
+
     def foresee(self, method: str, paths: Iterable[str]) -> None:
         self._ask([(method, path) for path in dict.fromkeys(paths) if (method, path) not in self._answers])
 

@@ -10,6 +10,7 @@ from kuntur.protocol.jobs import Ad, ClusterSpec, JobRows
 
 if TYPE_CHECKING:
     from kuntur.client.following import Feed
+    from kuntur.protocol.dags import Picture
 
 
 class Pool:
@@ -61,6 +62,11 @@ class Pool:
 
         return Feed(self.connection, Follow(selection, dag), patience, wake)
 
+    def dag_picture(self, cluster: int) -> "Picture | None":
+        from kuntur.protocol.dags import DAGS, DagAnswer, DagQuery
+
+        return self.connection.call(DAGS.path, DagQuery(cluster), DagAnswer).picture
+
     def drain(self, request: api.Drain) -> api.Draining:
         return self.connection.call("/v1/drains", request, api.Draining)
 
@@ -71,25 +77,28 @@ class Pool:
 class Submission:
     """One all-or-nothing submission, whose key makes it safe to send again after a crash."""
 
-    def __init__(self, connection: Connection, spool: bool) -> None:
+    def __init__(self, connection: Connection, spool: bool, key: str = "") -> None:
         self._connection = connection
         self._spool = spool
-        self._key = os.urandom(16).hex()
+        self.key = key or os.urandom(16).hex()
         self._reserved = 0
 
     def next_cluster(self) -> int:
-        request = api.Reserve(self._key, self._reserved)
-        cluster = self._connection.call("/v1/reservations", request, api.Reserved).cluster
-        self._reserved += 1
-        return cluster
+        return self.next_clusters(1)[0]
+
+    def next_clusters(self, count: int) -> range:
+        request = api.Reserve(self.key, self._reserved, count)
+        first = self._connection.call("/v1/reservations", request, api.Reserved).cluster
+        self._reserved += count
+        return range(first, first + count)
 
     def commit(self, clusters: list[ClusterSpec], *, saw_hang: bool = False) -> list[str]:
         """Queues the clusters, durably, and returns the scheduler's warnings."""
         if self._spool:
             from kuntur.client.spool import send_inputs  # Only these submissions need the transfer code.
 
-            clusters = [send_inputs(self._connection, self._key, cluster) for cluster in clusters]
-        request = api.Submit(self._key, clusters, saw_hang)
+            clusters = [send_inputs(self._connection, self.key, cluster) for cluster in clusters]
+        request = api.Submit(self.key, clusters, saw_hang)
         return self._connection.call("/v1/submissions", request, api.Submitted).warnings
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from kuntur.core import checkpoints, editing, gangs, runs, values
+from kuntur.core.dependents import dependents
 from kuntur.core.job import Job
 from kuntur.core.policy import REASON_LENGTH_MAX
 from kuntur.core.selection import Ranges
@@ -49,6 +50,12 @@ def release(state: State, job: Job, reason: str) -> None:
 
 
 def remove(state: State, job: Job, reason: str) -> None:
+    _remove(state, job, reason)
+    for node in dependents(state.queue, job):
+        _remove(state, node, f"removed along with its DAG, job {job.cluster.id}.0")
+
+
+def _remove(state: State, job: Job, reason: str) -> None:
     run, gently = job.run, values.boolean(job, "wantgracefulremoval", True)
     if job.cluster.is_gang:
         gangs.remove(state, job.cluster.id, reason, gently=gently)

@@ -38,8 +38,8 @@ def reserve(state: State, caller: Caller, request: Reserve) -> int:
     key = (caller.user, request.key)
     reservation = state.reservations.get(key) or Reservation(*key, made=int(state.now.wall))
     if request.index == len(reservation.clusters) and not reservation.used:
-        state.counters.cluster += 1
-        reservation.clusters.append(state.counters.cluster)
+        first, state.counters.cluster = state.counters.cluster + 1, state.counters.cluster + request.count
+        reservation.clusters += range(first, state.counters.cluster + 1)
         state.reservations[key] = state.journal.changes.reservations[key] = reservation
     if request.index >= len(reservation.clusters):
         raise KunturError("Cluster numbers must be reserved in order, before the submission.")

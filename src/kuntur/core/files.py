@@ -29,8 +29,8 @@ def path_of(job: Scope, key: str) -> bytes:
     return path if path.startswith(b"/") else posixpath.join(working_directory(job), path)
 
 
-def log_path(job: Scope) -> bytes | None:
-    path = path_of(job, "userlog")
+def log_path(job: Scope, key: str = "userlog") -> bytes | None:
+    path = path_of(job, key)
     return None if path == NULL else path
 
 

@@ -23,6 +23,7 @@ def updates(job: Job, ranges: Ranges, *, has_left: bool) -> Iterator[Update]:
     span = job.span
     is_complete = span.status is Status.COMPLETED
     exit = span.exit if is_complete else None
+    is_alive = job.run is not None and (job.run.may_be_alive or job.cluster.is_gang)
     for start, stop in ranges:
         job.proc = start
         yield Update(
@@ -40,6 +41,7 @@ def updates(job: Job, ranges: Ranges, *, has_left: bool) -> Iterator[Update]:
             span.runs,
             span.holds,
             job.run.slot_name if job.run else span.last_host or "",
+            is_stopping=span.status is Status.REMOVED and is_alive,
         )
 
 

@@ -22,12 +22,21 @@ from kuntur.core.policy import PolicyRules
 from kuntur.core.queue import Journal, Queue
 from kuntur.core.sharing import SharingRules
 from kuntur.core.traffic import Stuck
+from kuntur.protocol import joblog
 from kuntur.protocol.courier import Cargo, CourierOrder, Grant
 from kuntur.protocol.joblog import AnyEvent, Entry
 from kuntur.protocol.jobs import Status
 from kuntur.protocol.link import AnyOrder, Orders
 from kuntur.protocol.mail import SendMail
 from kuntur.protocol.records import LogKey, Run, Snapshot
+
+_OWN_LOG, _NODES_LOG = "userlog", "dagmannodeslog"
+_NOT_FOR_A_NODES_LOG = frozenset(
+    {
+        *(joblog.ImageSizeUpdated, joblog.FileTransfer, joblog.AttributeChanged, joblog.RemoteError),
+        *(joblog.NodeExecuting, joblog.NodeTerminated, joblog.JobDisconnected, joblog.JobReconnected),
+    }
+)
 
 
 class Settings(Struct, frozen=True):
@@ -156,10 +165,20 @@ class State:
             self.mailroom.on_event(job, event, self.settings.mail, self.now)
             if marks.note_event(span, event, self.now.wall):
                 self.queue.touch(span)
+        self._log_to(_OWN_LOG, job, event, wall)
+        if _NODES_LOG in job.cluster.keys and (callable(event) or type(event) not in _NOT_FOR_A_NODES_LOG):
+            self._log_to(_NODES_LOG, job, event, wall)
+
+    def _log_to(
+        self, key: str, job: Job, event: AnyEvent | Callable[[Job], AnyEvent], wall: float | None
+    ) -> None:
+        span = job.span
 
         def look(proc: int) -> tuple[bytes, AnyEvent] | None:
             job.proc = proc
-            path = files.log_path(job)
+            path = files.log_path(job, key)
+            if key == _NODES_LOG and path == files.log_path(job):
+                return None
             if path and job.is_spooled:
                 path = posixpath.join(spool.folder(self.settings.spool, span.cluster), spool.log_name(path))
             return (path, event(job) if callable(event) else event) if path else None

@@ -36,11 +36,15 @@ class PoolInfo(Struct, frozen=True):
     own_totals: dict[Status, int]
 
 
-class Reserve(Request, frozen=True):
-    """Asks for the number of a submission's `index`-th cluster, which its macros may need."""
+class Reserve(Request, frozen=True, omit_defaults=True):
+    """Asks for the number of a submission's `index`-th cluster, which its macros may need.
+
+    With a `count`, the clusters after it get the numbers that follow.
+    """
 
     key: Key
     index: Number = 0
+    count: Annotated[int, Meta(ge=1, le=1000)] = 1
 
 
 class Reserved(Struct, frozen=True):

@@ -25,7 +25,8 @@ class Follow(Request, frozen=True):
 class Update(Struct, frozen=True, omit_defaults=True):
     """How procs `start` to `stop - 1` have stood since the Unix time `time`.
 
-    `reason` is why they are held or removed, `runs` how often they were started, and `host` where last.
+    `reason` is why they are held or removed, `runs` how often they were started, and `host` where last. A
+    removed job `is_stopping` while its program may still be running, and has not ended until then.
     """
 
     cluster: int
@@ -42,6 +43,7 @@ class Update(Struct, frozen=True, omit_defaults=True):
     runs: int = 0
     holds: int = 0
     host: str = ""
+    is_stopping: bool = False
 
     @property
     def count(self) -> int:
@@ -49,8 +51,7 @@ class Update(Struct, frozen=True, omit_defaults=True):
 
     @property
     def has_ended(self) -> bool:
-        """A removed job has not ended while its program may still be running."""
-        return self.has_left or self.status is Status.COMPLETED
+        return self.status in (Status.COMPLETED, Status.REMOVED) and not self.is_stopping
 
 
 class Updates(Struct, frozen=True, omit_defaults=True):

@@ -2,10 +2,12 @@
 
 import asyncio
 import subprocess
+from pathlib import Path
 
 from kuntur.scheduler.engine import Engine
 from kuntur.system import children, locks
 from kuntur.system.home import Home
+from kuntur.system.shims import write_shim
 
 RETRY_SECONDS = 2.0
 
@@ -23,3 +25,11 @@ async def start_when_needed(engine: Engine, home: Home) -> None:
             domains = (state.settings.uid_domain, state.settings.file_system_domain)
             process = children.start("kuntur.cli.pool.head", [], home.path, *domains)
             await asyncio.sleep(RETRY_SECONDS)
+
+
+def provide_dagman(home: Home) -> None:
+    """The program of a DAG's job. It has HTCondor's name, which scripts look for in the queue."""
+    program = Path(home.folder("libexec"), "condor_dagman")
+    write_shim(program, "dagman")
+    for path in (program.parent, program):
+        path.chmod(0o755)

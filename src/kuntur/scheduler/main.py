@@ -23,6 +23,7 @@ from kuntur.scheduler.auth import Gate
 from kuntur.scheduler.chirp_routes import ChirpRoutes
 from kuntur.scheduler.configuration import ConfigurationRoutes, with_rules
 from kuntur.scheduler.courier_link import CourierLink
+from kuntur.scheduler.dag_routes import DagRoutes
 from kuntur.scheduler.engine import Engine
 from kuntur.scheduler.history import History
 from kuntur.scheduler.job_routes import JobRoutes
@@ -54,6 +55,7 @@ async def serve(
     """The caller holds the scheduler's lock."""
     _tune_process()
     spool = home.folder("spool")
+    head_worker.provide_dagman(home)
     if multi_user:
         _open_to_users(home, spool)
     store = Store(home.store)
@@ -103,6 +105,7 @@ async def serve(
     parts = (
         JobRoutes(engine, history),
         UpdateRoutes(engine, history),
+        DagRoutes(engine),
         ShareRoutes(engine),
         ChirpRoutes(engine, gate),
         configuration,

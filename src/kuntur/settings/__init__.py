@@ -13,6 +13,7 @@ from kuntur.language import policies
 from kuntur.language.config import read_config
 from kuntur.protocol.configuration import Knob
 from kuntur.protocol.courier import TransferLimits
+from kuntur.settings.dags import read_dag_rules
 from kuntur.settings.dashboard import WebSettings, read_web
 from kuntur.settings.knobs import Knobs
 from kuntur.settings.machine import POLICY_KNOBS, MachineSettings, read_machine
@@ -66,6 +67,7 @@ def load_settings(home: Home, path: str | None, *, desktop: bool = False) -> Set
         **(policies.GIVING_WAY if desktop else {}),
     }
     knobs = Knobs(read_config(paths, defaults=defaults, environ=os.environ))
+    read_dag_rules(knobs)  # Runners take them from the listing. Here they are only checked.
     execute = knobs.text("EXECUTE")
     settings = Settings(
         cpus=knobs.number("NUM_CPUS"),
@@ -99,6 +101,7 @@ def load_settings(home: Home, path: str | None, *, desktop: bool = False) -> Set
         "START": settings.machine.attributes["Start"],
         "EXECUTE": home.join("execute"),
         "SPOOL": home.join("spool"),
+        "LIBEXEC": home.join("libexec"),
         "LOG": home.join("log"),
         **_in_force(settings),
     }

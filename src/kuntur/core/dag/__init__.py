@@ -1,0 +1,1 @@
+"""The decisions of a DAG's runner."""

@@ -1,0 +1,105 @@
+"""One try of a node, and how its jobs are faring."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+from kuntur.language.dag.model import Node, Tolerance
+from kuntur.language.dag.rules import Rules
+from kuntur.protocol.dag_journal import Saved, Stage
+from kuntur.protocol.jobs import Status
+from kuntur.protocol.updates import Update
+
+# HTCondor's values of $RETURN for jobs that have no exit code.
+NOT_SUBMITTED, REMOVED, SKIPPED = -1001, -1002, -1004
+
+
+class Fare(IntEnum):
+    IDLE = 0
+    RUNNING = 1
+    HELD = 2
+    ENDED = 3
+
+
+def fare_of(update: Update) -> Fare:
+    if update.has_ended:
+        return Fare.ENDED
+    return {Status.IDLE: Fare.IDLE, Status.HELD: Fare.HELD}.get(update.status, Fare.RUNNING)
+
+
+def value_of(update: Update) -> int:
+    """For jobs that have ended. A parallel job that lost a node has failed, whatever node 0 returned."""
+    if update.status is Status.REMOVED:
+        return REMOVED
+    if update.signal:
+        return -update.signal
+    return update.exit_code or int(not update.has_succeeded)
+
+
+@dataclass(slots=True, eq=False)
+class Attempt:
+    """`value` is that of the first job that failed, `failed_proc`. `values` has those of all that did."""
+
+    node: Node
+    retry: int = 0
+    pre_return: int = -1
+    submit_failures: int = 0
+    may_retry: bool = True
+    cluster: int = 0
+    fares: bytearray = field(default_factory=bytearray)
+    jobs_left: int = 0
+    values: dict[int, int] = field(default_factory=dict)
+    value: int = 0
+    failed_proc: int = 0
+    has_failed: bool = False
+    detail: str = ""
+
+    @property
+    def last_job(self) -> tuple[int, int] | None:
+        return (self.cluster, len(self.fares) - 1) if self.cluster else None
+
+    def saved(self, stage: Stage) -> Saved:
+        fields = (self.retry, self.cluster, len(self.fares), self.pre_return, self.detail, self.failed_proc)
+        return Saved(self.node.name, stage, *fields)
+
+    def take_in(self, update: Update) -> Iterator[tuple[int, Fare]]:
+        """Each job for which the update is news, with how it fared before."""
+        fare = fare_of(update)
+        for proc in range(update.start, min(update.stop, len(self.fares))):
+            if (before := self.fares[proc]) not in (fare, Fare.ENDED):
+                self.fares[proc] = fare
+                self.jobs_left -= fare is Fare.ENDED
+                yield proc, Fare(before)
+
+    def note_failure(self, proc: int, value: int, detail: str) -> None:
+        if not self.values:
+            self.value, self.failed_proc, self.detail = value, proc, detail
+        self.values[proc] = value
+
+    def tolerance(self, rules: Rules) -> tuple[int, bool]:
+        """How many jobs may fail, and whether one more ends the others. All of them never may."""
+        own = self.node.tolerance or Tolerance(rules.failures_tolerated)
+        failures = own.failures * len(self.fares) // 100 if own.is_percentage else own.failures
+        return min(
+            failures, len(self.fares) - 1
+        ), rules.fails_fast if own.fails_fast is None else own.fails_fast
+
+    def job_macros(self) -> dict[str, object]:
+        """Those that POST and HOLD scripts get."""
+        ended = (proc for proc, fare in enumerate(self.fares) if fare == Fare.ENDED)
+        values = [self.values.get(proc, 0) for proc in ended]
+        counts = sorted(Counter(value for value in values if value != REMOVED).items())
+        cluster, proc = self.last_job or (-1, -1)
+        return {
+            "$JOBID": f"{cluster}.{proc}",
+            "$CLUSTERID": cluster,
+            "$JOB_COUNT": len(self.fares),
+            "$JOB_ABORT_COUNT": values.count(REMOVED),
+            "$SUCCESS": not self.has_failed,
+            "$RETURN": self.value if self.has_failed else 0,
+            "$PRE_SCRIPT_RETURN": self.pre_return,
+            "$EXIT_CODES": ",".join(str(value) for value, _ in counts),
+            "$EXIT_CODE_COUNTS": ",".join(f"{value}:{count}" for value, count in counts),
+            "$EXIT_CODE_LIST": ",".join("" if value == REMOVED else str(value) for value in values),
+        }
