@@ -8,7 +8,10 @@ from kuntur.cli.tables import Heading, table
 from kuntur.cli.terminal import date
 from kuntur.protocol.jobs import Status
 
-PROJECTION = ["JobBatchName", "JobStatus", "Owner", "QDate", "TotalSubmitProcs"]
+PROJECTION = [
+    *("JobBatchName", "JobStatus", "Owner", "QDate", "TotalSubmitProcs"),
+    *("DAGManJobId", "DAG_NodesDone", "DAG_NodesTotal"),
+]
 
 _EMPTY = "OWNER BATCH_NAME      SUBMITTED   DONE   RUN    IDLE   HOLD  TOTAL JOB_IDS\n"
 _HEADINGS = [
@@ -31,15 +34,31 @@ class _Batch:
         self.first = self.last = first
         self.statuses: Counter[int] = Counter()
         self.unlisted = 0
+        self.nodes_done = self.nodes = 0
+        self.has_only_dags = True
+
+    def add(self, status: int, count: int, first: tuple[int, int], last: tuple[int, int]) -> None:
+        """A DAG's own job is among the ids only until it has a node in the queue."""
+        if self.has_only_dags:
+            self.first, self.last, self.has_only_dags = first, last, False
+        self.statuses[status] += count
+        self.first, self.last = min(self.first, first), max(self.last, last)
+
+    def add_dag(self, dag: Record, *, is_outermost: bool) -> None:
+        if dag.integer("JobStatus") == Status.HELD:
+            self.statuses[Status.HELD] += 1
+        if is_outermost:
+            self.nodes_done += dag.integer("DAG_NodesDone")
+            self.nodes += dag.integer("DAG_NodesTotal")
 
     def row(self, *, unlisted_are_done: bool) -> list[str]:
         statuses = self.statuses
         counts = (
-            statuses[Status.COMPLETED] + (self.unlisted if unlisted_are_done else 0),
+            self.nodes_done if self.nodes else statuses[Status.COMPLETED] + self.unlisted * unlisted_are_done,
             statuses[Status.RUNNING] + statuses[Status.TRANSFERRING_OUTPUT],
             statuses[Status.IDLE] + statuses[Status.SUSPENDED],
             statuses[Status.HELD],
-            statuses.total() + self.unlisted,
+            self.nodes or statuses.total() + self.unlisted,
         )
         return [self.owner, self.name, date(self.submitted), *(str(n or "_") for n in counts), self._ids()]
 
@@ -66,6 +85,7 @@ def batch_table(records: Iterable[Record], *, whole_clusters: bool, always_hold:
 def _batches(records: Iterable[Record]) -> list[_Batch]:
     batches: dict[tuple[str, str], _Batch] = {}
     unlisted: dict[int, int] = {}
+    dags: dict[int, _Batch] = {}
     homes: dict[int, set[_Batch]] = {}
     for record in records:
         cluster, owner = record.rows.cluster, record.string("Owner")
@@ -74,8 +94,11 @@ def _batches(records: Iterable[Record]) -> list[_Batch]:
             key = owner, name or f"ID: {cluster}"
             if (batch := batches.get(key)) is None:
                 batch = batches[key] = _Batch(*key, record.number("QDate"), (cluster, first))
-            batch.statuses[status] += count
-            batch.first, batch.last = min(batch.first, (cluster, first)), max(batch.last, (cluster, last))
+            if record.text("DAG_NodesTotal"):
+                batch.add_dag(record, is_outermost=dags.get(record.integer("DAGManJobId")) is not batch)
+                dags[cluster] = batch
+            else:
+                batch.add(status, count, (cluster, first), (cluster, last))
             homes.setdefault(cluster, set()).add(batch)
     for cluster, (batch, *others) in homes.items():
         # Of a cluster with several batch names, nothing says which the missing jobs had.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from kuntur.cli import analysis, batches, job_columns, listing, selecting, tables
+from kuntur.cli import analysis, batches, dag_views, job_columns, listing, selecting, tables
 from kuntur.cli.flags import Arguments, Flag, Syntax
 from kuntur.cli.records import Record, job_records, tally
 from kuntur.cli.terminal import advise, printable, write
@@ -23,6 +23,7 @@ SYNTAX = Syntax(
     flags=[
         Flag("nob[atch]", "", "Show a line for each job"),
         Flag("ba[tch]", "", "Show a line for each batch of jobs (the default)"),
+        Flag("da[g]", "", "With -nobatch, show each DAG's nodes beneath it, by name"),
         Flag("ho[ld] he[ld]", "", "Show the held jobs, and why they are held"),
         Flag("r[un]", "", "Show the running jobs, and where they run"),
         Flag("idl[e]", "", "Show the idle jobs, and what they ask for"),
@@ -46,7 +47,7 @@ SYNTAX = Syntax(
         "kuntur q 12 -af:j JobStatus RemoteHost      # chosen attributes of cluster 12",
         "kuntur q -constraint 'RequestMemory > 4096' -nobatch",
     ],
-    unsupported="rev[erse-analyze] unmat[chable] da[g] "
+    unsupported="rev[erse-analyze] unmat[chable] "
     "cp[utime] cur[rentrun] cum[ulative-time] gr[id] au[tocluster] fact[ory] jo[bads] u[serlog] "
     "pr[int-format] ad[dress] sched[d-constraint] hold-c[odes] aaf deb[ug] v[ersion]",
 )
@@ -90,6 +91,11 @@ def main(argv: list[str]) -> int:
     own_only = not names_whose and not info().is_admin
     if own_only:
         query = replace(query, selection=replace(query.selection, owners=[info().user]))
+
+    if query.selection.ids and (
+        arguments.has("dag") or not (analyzing or for_scripts or arguments.has("nobatch", *_FILTERS))
+    ):
+        query = dag_views.with_nodes(pool, query)
 
     if analyzing:
         write([_banner(info(), arguments.value("submitter"))])
@@ -146,9 +152,17 @@ def _view(arguments: Arguments, query: JobQuery, now: int) -> _View:
 
         return _View(batches.PROJECTION, render)
     columns = (_FILTERS[state].columns if state else job_columns.queue_columns)(now)
+
+    def render_jobs(records: Iterable[Record]) -> Iterable[str]:
+        shown = columns
+        if arguments.has("dag"):
+            tree = dag_views.Tree(records)
+            shown, records = [columns[0], tree.column(), *columns[2:]], tree.in_order()
+        return tables.clipped(tables.record_table(shown, records, ragged=True), width)
+
     return _View(
-        tables.projection(columns),
-        lambda records: tables.clipped(tables.record_table(columns, records, ragged=True), width),
+        tables.projection(columns) + ["DAGNodeName", "DAGManJobId"] * arguments.has("dag"),
+        render_jobs,
         has_totals=not state or _FILTERS[state].has_totals,
     )
 

@@ -1,0 +1,1 @@
+"""Internal: queues DAGs and runs them. The decisions are in `core.dag`."""
