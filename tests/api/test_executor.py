@@ -66,7 +66,7 @@ def test_results_exceptions_and_prints_come_back(executor, capsys):
         ]
     assert word.result(0) == "a b"
     assert isinstance(error := failed.exception(0), Odd) and error.args == (7,)
-    assert "in fail\n" in "".join(traceback.format_exception(error))
+    assert "in fail\n    raise Odd(7)" in "".join(traceback.format_exception(error))
     assert capsys.readouterr().out == "said\n"
     with pytest.raises(RuntimeError, match="after shutdown"):
         tasks.submit(print)

@@ -1,5 +1,6 @@
 """The folder through which an Executor's tasks leave and their outcomes come back."""
 
+import marshal
 import os
 import pickle
 import py_compile
@@ -10,6 +11,7 @@ import zipfile
 from collections.abc import Mapping
 from contextlib import suppress
 from glob import glob
+from types import CodeType
 from typing import IO, Any
 
 import cloudpickle  # type: ignore[import-untyped]
@@ -35,6 +37,14 @@ _ADDED_TO = {"transfer_input_files": ",", "transfer_output_files": ",", "transfe
 
 class RemoteTraceback(Exception):
     """The cause of an exception that came from a worker, so that Python prints both tracebacks."""
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: object) -> object:
+        """Some releases of cloudpickle drop the name of a function's file, which a traceback needs."""
+        if isinstance(value, CodeType):
+            return marshal.loads, (marshal.dumps(value),)
+        return super().reducer_override(value)
 
 
 class TaskFiles:
@@ -88,7 +98,7 @@ class TaskFiles:
         try:
             with open(self._path(number, "task"), "wb") as file:
                 pickle.dump((task_program.python_version(), _own_module_folders()), file, protocol=4)
-                cloudpickle.dump(work, file)
+                _Pickler(file).dump(work)
         except Exception as error:
             raise TaskError(f"The function and its arguments could not be pickled: {error}.") from error
 

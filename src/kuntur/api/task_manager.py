@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
@@ -30,6 +31,8 @@ ATTRIBUTE = "KunturExecutor"
 PAUSE_SECONDS = 0.02
 BATCH_SECONDS = 1.0
 RETRY_SECONDS = 0.2
+# As many as fit in a request, with room to spare.
+IDS_MAX = 50_000
 
 
 class Task(Future[Any]):
@@ -120,9 +123,10 @@ class Manager:
                 cancelled = [task for task in tasks if self._unsent.pop(task.number, None)]
                 idle = [task.job for task in tasks if task.job and task.job in self._sent]
             with suppress(NoPool):
-                removed = self._remove_unstarted(idle) if idle else []
-                with self._lock:
-                    cancelled += [self._sent.pop(job) for job in removed]
+                for start in range(0, len(idle), IDS_MAX):
+                    removed = self._remove_unstarted(idle[start : start + IDS_MAX])
+                    with self._lock:
+                        cancelled += [self._sent.pop(job) for job in removed]
         for task in cancelled:
             self._settle(task, None)
         self._ring()
@@ -132,11 +136,9 @@ class Manager:
         self._bell.put(tasks)
 
     def _remove_unstarted(self, jobs: list[JobId]) -> list[JobId]:
-        unstarted = Selection(jobs, constraint="JobStatus == 1 && NumJobStarts == 0")
-        if (done := self._pool.act(Act("remove", unstarted, "its future was cancelled")).done) in (
-            0,
-            len(jobs),
-        ):
+        idle = Selection(jobs, constraint="JobStatus == 1 && NumJobStarts == 0")
+        done = self._pool.act(Act("remove", idle, "its future was cancelled")).done
+        if done in (0, len(jobs)):
             return jobs[:done]
         removed = Selection(jobs, constraint="JobStatus == 3 && NumJobStarts == 0")
         answer = self._pool.history(HistoryQuery(removed, []))
@@ -151,7 +153,9 @@ class Manager:
                 self.cancel(self._sleep())
                 if self._seconds_to_batch() == 0 and not self._is_abandoned:
                     self._send()
-                self._hear(self._feed.take(0))
+                if updates := self._feed.take(0):
+                    self._hear(updates)
+                    self._ring()  # The feed gives its failure only once it has nothing else.
         except BaseException as error:  # Whatever it is, no future may be left waiting.
             self._failure = (
                 f"The executor has given up: {error if isinstance(error, KunturError) else repr(error)}"
@@ -212,28 +216,29 @@ class Manager:
         over: dict[JobId, tuple[Task, Update]] = {}
         with self._turn, self._lock:
             for update in updates:
-                jobs = (JobId(update.cluster, proc) for proc in range(update.start, update.stop))
                 is_over = update.has_ended or update.status in (Status.HELD, Status.REMOVED)
-                for job in jobs if update.status is not Status.IDLE else ():
+                for proc in range(update.start, update.stop) if update.status is not Status.IDLE else ():
+                    job = JobId(update.cluster, proc)
                     if job not in self._sent or job in over:
                         continue
                     if not (task := self._sent[job]).running():
                         task.set_running_or_notify_cancel()
                     if is_over:
                         over[job] = (task, update)
-        if staying := [job for job, (_, update) in over.items() if not update.has_left]:
+        staying = [job for job, (_, update) in over.items() if not update.has_left]
+        for start in range(0, len(staying), IDS_MAX):
+            jobs = Selection(staying[start : start + IDS_MAX])
             if self._spools:
-                self._patiently(lambda: self._fetch(staying))
-            reason = "its executor is done with it"
-            self._patiently(lambda: self._pool.act(Act("remove", Selection(staying), reason)))
+                self._patiently(partial(self._fetch, jobs))
+            self._patiently(partial(self._pool.act, Act("remove", jobs, "its executor is done with it")))
         for job, (task, update) in over.items():
             results, error = self._outcome(task, update)
             with self._lock:
                 del self._sent[job]
             self._settle(task, error, results)
 
-    def _fetch(self, jobs: list[JobId]) -> None:
-        fetch_outputs(self._pool.connection, list(self._pool.jobs(JobQuery(Selection(jobs)))))
+    def _fetch(self, jobs: Selection) -> None:
+        fetch_outputs(self._pool.connection, list(self._pool.jobs(JobQuery(jobs))))
 
     def _patiently(self, call: Callable[[], T]) -> T:
         deadline = time.monotonic() + PATIENCE_SECONDS

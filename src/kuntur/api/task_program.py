@@ -1,10 +1,8 @@
 """What a worker runs for an Executor's task: `python BUNDLE TASK RESULT`.
 
-It travels as source, and cannot count on Kuntur, or even on the right Python, being there. Both files hold a
+It travels as source, and cannot count on Kuntur or on a Python newer than 3.6. Both files hold a
 pickled header of built-in values and then a cloudpickle, so that the header can always be read.
 """
-
-from __future__ import annotations
 
 import os
 import pickle
@@ -23,12 +21,13 @@ def _traceback() -> str:
     return traceback.format_exc()
 
 
-def _run(path: str) -> tuple[str, str, bytes]:
+def _run(path: str) -> "tuple[str, str, bytes]":
     """The outcome, a traceback or else what completes "The task ...", and the pickled value."""
+    python = f"the worker's {sys.executable or 'Python'}"
     with open(path, "rb") as task:
         version, folders = pickle.load(task)
         if version != python_version():
-            cause = f"was pickled by {version}, but the worker's {sys.executable} is {python_version()}"
+            cause = f"was pickled by {version}, but {python} is {python_version()}"
             return FAILED, f"{cause}. Give Executor(python=...) one of the same version.", b""
         import cloudpickle  # type: ignore[import-untyped]
 
@@ -36,7 +35,7 @@ def _run(path: str) -> tuple[str, str, bytes]:
         try:
             function, calls, keywords = pickle.load(task)
         except ModuleNotFoundError as error:
-            cause = f"needs the module {error.name}, which the worker's {sys.executable} lacks"
+            cause = f"needs the module {error.name}, which {python} lacks"
             return FAILED, f"{cause}. Install it there, or list its file in transfer_input_files.", b""
         except Exception:
             return FAILED, f"could not be unpickled on the worker.\n{_traceback()}", b""
