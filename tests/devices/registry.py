@@ -44,6 +44,13 @@ class Handler(SimpleHTTPRequestHandler):
         else:
             super().handle()
 
+    def do_GET(self):
+        if "/hanging/" in self.path:
+            self.log_message()
+            self.rfile.read()
+        else:
+            super().do_GET()
+
     def guess_type(self, path):
         return f"{OCI}.manifest.v1+json" if "/manifests/" in path else "application/octet-stream"
 

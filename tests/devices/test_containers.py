@@ -98,16 +98,18 @@ def test_a_failure_of_the_image_holds_the_job_with_its_cause(site):
     write("bash.sh", "#!/bin/bash\n", 0o755), write("broken.sif", "not an image")
     causes = {
         f"{site.root} bash.sh true": "#!/bin/bash",
+        f"{site.root} bash.sh true odd.name=1": "#!/bin/bash",
         f"{site.root} /bin/absent false": "it has no file /bin/absent",
         f"{site.root} python3 false": "it has no program python3",
         "broken.sif /bin/sh false": "image format not recognized",
         "/absent /bin/sh false": "no such file or directory",
         "docker://127.0.0.1:5000/absent /bin/sh false": "it could not be pulled",
     }
-    commands = "container_image = $(image)\nexecutable = $(program)\ntransfer_executable = $(sent)"
+    commands = "container_image = $(image)\nexecutable = $(program)\n"
+    commands += "transfer_executable = $(sent)\nenvironment = $(variables)"
     rows = "\n".join(causes)
     cluster = site.pool.submit(
-        f"{commands}\ntransfer_container = false\nqueue image, program, sent from (\n{rows}\n)"
+        f"{commands}\ntransfer_container = false\nqueue image, program, sent, variables from (\n{rows}\n)"
     )
     for ad, cause in zip(site.pool.settle(cluster), causes.values(), strict=True):
         assert (ad["JobStatus"], ad["HoldReasonCode"], ad.get("ExitCode")) == (5, 6, None)
@@ -141,6 +143,16 @@ def test_an_image_is_pulled_once_and_its_entrypoint_is_run_as_docker_would(site)
     for policy, expected in (("missing", "hello world\n"), ("always", "newer\n")):
         site.pool.finish(f"{common}\ndocker_pull_policy = {policy}\nqueue")
         assert out() == expected
+
+
+def test_a_pull_that_hangs_ends_with_its_job(site):
+    image = "docker://127.0.0.1:5000/hanging"
+    cluster = site.pool.submit(f"container_image = {image}\nqueue")
+    requests = site.shelf / "requests"
+    until(lambda: requests.exists() and "/hanging/" in requests.read_text(), "the pull")
+    assert processes_with(image)
+    site.pool.run("rm", cluster)
+    until(lambda: not processes_with(image) and not list(site.execute.glob("[do]*_*")), "the pull to end")
 
 
 def test_the_cache_of_images_keeps_within_its_limit(site):

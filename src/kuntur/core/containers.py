@@ -82,6 +82,13 @@ _kuntur_word=${_kuntur_entry:-${1:-$_kuntur_default}}
 [ -x /.singularity.d/runscript ] || _kuntur_fail "it has no program of its own. Give an executable"
 set -- /.singularity.d/runscript "$@"
 """
+# Only `env` can set a variable whose name a shell will not take, and it would hide a failed start from us.
+_BEFORE_ENV = b"""\
+_kuntur_find /usr/bin/env
+_kuntur_interpreter() { [ -x "$1" ] || _kuntur_explain "$_kuntur_program"; }
+_kuntur_program=$(command -v "$1") && [ -r "$_kuntur_program" ] && read -r _kuntur_line <"$_kuntur_program"
+case $_kuntur_line in '#!'*) _kuntur_interpreter ${_kuntur_line#??} ;; esac
+"""
 # After an exec that fails, bash goes on if it is told to, and other shells run their trap.
 _BECOME = b"""\
 _kuntur_find "$1"
@@ -231,6 +238,8 @@ def _script(
         job, "dockeroverrideentrypoint", False
     ):
         yield _AFTER_ENTRYPOINT
+    if odd:
+        yield _BEFORE_ENV
     yield _BECOME % (b"/usr/bin/env -- %s " % b" ".join(odd) if odd else b"")
 
 

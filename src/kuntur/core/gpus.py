@@ -6,7 +6,18 @@ As in HTCondor, each device has a nested ad, `GPUs_<id>`, and `AvailableGPUs` li
 import re
 from collections.abc import Mapping, Sequence
 
-from kuntur.classad.engine import Expr, Record, Scope, TextScope, evaluate, is_true, parse, quote, to_old
+from kuntur.classad.engine import (
+    Expr,
+    Record,
+    Scope,
+    TextScope,
+    evaluate,
+    is_attribute_name,
+    is_true,
+    parse,
+    quote,
+    to_old,
+)
 from kuntur.core import values
 from kuntur.protocol.jobs import Ad
 from kuntur.protocol.resources import GPUS_MAX
@@ -64,7 +75,9 @@ def read(ad: Scope, ids: Sequence[str]) -> dict[str, Ad]:
 
 
 def properties_in(value: object) -> Ad | None:
-    return {name: each.text for name, each in value.bindings()} if isinstance(value, Record) else None
+    if not isinstance(value, Record):
+        return None
+    return {name: each.text for name, each in value.bindings() if is_attribute_name(name)}
 
 
 def slot_attributes(devices: Devices, ids: Sequence[str]) -> Ad:

@@ -228,12 +228,12 @@ class Machine:
         for name, key in self._condition_keys.items():
             if key in self.conditions:
                 changing[name] = value_text(self.conditions[key])
-        common = _overlaid(self.ad, changing)
+        common = values.overlaid(self.ad, changing)
         active = sorted((run for run in self.runs.values() if run.holds_resources), key=lambda run: run.slot)
         is_draining = self.draining or self.leaving
         is_closed = is_draining or self.set_aside
         unused = {name: ",".join(self._unused_ids(name)) for name in self._ids}
-        yield _overlaid(
+        yield values.overlaid(
             common,
             self._slot_attributes(self.free, unused, self.since)
             | ({"AvailableGPUs": gpus.listing(self.free.devices).text} if self.gpus else {})
@@ -247,7 +247,7 @@ class Machine:
         )
         common.pop("PartitionableSlot", None)
         for run in active:
-            yield _overlaid(common, self.attributes_of(run, wall))
+            yield values.overlaid(common, self.attributes_of(run, wall))
 
     def attributes_of(self, run: Run, wall: float) -> Ad:
         """What a run's dynamic slot has that the machine does not."""
@@ -285,11 +285,6 @@ class Machine:
             "EnteredCurrentState": str(since),
             "EnteredCurrentActivity": str(since),
         }
-
-
-def _overlaid(ad: Ad, top: Ad) -> Ad:
-    hidden = set(map(str.lower, top))
-    return {name: text for name, text in ad.items() if name.lower() not in hidden} | top
 
 
 class Offer:

@@ -3,6 +3,7 @@
 import math
 
 from kuntur.classad.engine import Scope, evaluate_attribute
+from kuntur.protocol.jobs import Ad
 
 
 def string(ad: Scope, key: str, default: str = "") -> str:
@@ -21,6 +22,11 @@ def whole(ad: Scope, key: str, target: Scope | None = None, now: float | None = 
     if isinstance(value, int | float) and math.isfinite(value):
         return max(-(1 << 53), min(math.ceil(value), 1 << 53))
     return None
+
+
+def overlaid(ad: Ad, top: Ad) -> Ad:
+    hidden = set(map(str.lower, top))
+    return {name: text for name, text in ad.items() if name.lower() not in hidden} | top
 
 
 def raw(text: str) -> bytes:

@@ -44,9 +44,11 @@ def read_gpus(knobs: Knobs) -> GpuSettings:
 
 def _detects(knobs: Knobs) -> bool:
     name = "STARTD_DETECT_GPUS"
+    listed = [word.lower() for word in knobs.words("MACHINE_RESOURCE_NAMES")]
+    counts = not listed or "gpus" in listed
     if (text := knobs.text(name)) is None:
-        return not _is_set(knobs, name)
-    return bool(_USUAL_DISCOVERY.fullmatch(text)) or knobs.flag(name, True)
+        return counts and not _is_set(knobs, name)
+    return (bool(_USUAL_DISCOVERY.fullmatch(text)) or knobs.flag(name, True)) and counts
 
 
 def _is_set(knobs: Knobs, name: str) -> bool:

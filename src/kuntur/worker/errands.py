@@ -84,5 +84,7 @@ def _end_of(file: IO[bytes]) -> bytes:
 
 
 def complaint(stderr: bytes) -> str:
-    """The last of it, on one line."""
-    return " ".join(_COLOUR.sub("", readable(stderr)).split())[-COMPLAINT_LENGTH_MAX:]
+    """The last of it, on one line, and without Apptainer's warnings if it said more."""
+    lines = _COLOUR.sub("", readable(stderr)).splitlines()
+    grave = [line for line in lines if line.strip() and not line.startswith("WARNING:")]
+    return " ".join(" ".join(grave or lines).split())[-COMPLAINT_LENGTH_MAX:]

@@ -8,6 +8,7 @@ import msgspec
 
 from kuntur.classad.engine import value_text
 from kuntur.core import gpus
+from kuntur.core.values import overlaid
 from kuntur.protocol.jobs import Ad
 from kuntur.protocol.resources import GPUS_MAX
 from kuntur.settings.equipment import PROPERTIES, GpuSettings
@@ -48,7 +49,7 @@ def offered(found: list[Device], declared: int | list[str] | None, settings: Gpu
         ids = list(devices) if found else map(str, range(declared)) if names is None else _valid(names)
         devices = {name: devices.get(name, {}) for name in list(ids)[:declared]}
     return {
-        name: _overlaid(_overlaid(ad, settings.common), settings.properties.get(_key(name), {}))
+        name: overlaid(overlaid(ad, settings.common), settings.properties.get(_key(name), {}))
         for name, ad in list(devices.items())[:GPUS_MAX]
     }
 
@@ -62,11 +63,6 @@ def warn_of_strays(devices: dict[str, Ad], settings: GpuSettings) -> None:
 
 def _key(name: str) -> str:
     return gpus.attribute_of(name).lower()
-
-
-def _overlaid(ad: Ad, top: Ad) -> Ad:
-    hidden = set(map(str.lower, top))
-    return {name: text for name, text in ad.items() if name.lower() not in hidden} | top
 
 
 def _valid(names: list[str]) -> list[str]:

@@ -14,6 +14,7 @@ from kuntur.core.containers import Image
 from kuntur.errors import KunturError
 from kuntur.protocol import porter, transfer
 from kuntur.protocol.keeper import Account
+from kuntur.system import native
 from kuntur.worker import errands
 from kuntur.worker.cache import DEFAULT_BYTES_MAX, DEFAULT_SHARE_OF_DISK
 from kuntur.worker.containers.runtime import Runtime
@@ -24,6 +25,7 @@ PULLS_AT_ONCE = 2
 # For this long, the jobs that follow a failed pull get its answer and do not ask the registry again.
 FAILURE_SECONDS = 10.0
 POLL_SECONDS = 0.25
+_BUILD = ("build", "--sandbox", "--fix-perms", "--disable-cache")
 # The name of an entry: a digest of the image's name, when it was pulled, and its size in KiB.
 _ENTRY = re.compile(r"([0-9a-f]{32})-([0-9]{1,20})-([0-9]{1,16})")
 
@@ -62,12 +64,23 @@ class Images:
                 await asyncio.wait([pull], timeout=POLL_SECONDS)
         finally:
             self._waiting.remove(key)
-        return pull.result() if pull.done() else None
+        if pull.done():
+            return pull.result()
+        # A registry that never answers must not keep its turn for a job that has gone.
+        if key not in self._waiting:
+            self._pulls.pop(key).cancel()
+        return None
 
     def _on_pulled(self, key: str, pull: asyncio.Task[str]) -> None:
-        if not pull.cancelled() and pull.exception():
-            asyncio.get_running_loop().call_later(FAILURE_SECONDS, self._pulls.pop, key)
+        if pull.cancelled():
+            return
+        if pull.exception():
+            asyncio.get_running_loop().call_later(FAILURE_SECONDS, self._forget, key, pull)
         else:
+            self._forget(key, pull)
+
+    def _forget(self, key: str, pull: asyncio.Task[str]) -> None:
+        if self._pulls.get(key) is pull:
             del self._pulls[key]
 
     def _entries(self) -> dict[str, re.Match[str]]:
@@ -92,26 +105,28 @@ class Images:
             log.info("Pulling %s.", image.name)
             os.makedirs(self._folder, exist_ok=True)
             os.chmod(self._folder, 0o711)
-            work = self._scrap_name()
-            os.mkdir(work, 0o700)
-            if account:
-                os.chown(work, account.uid, account.gid)
-            root = os.path.join(work, "root")
-            command = runtime.command(
-                account, "build", "--sandbox", "--fix-perms", "--disable-cache", root, image.name
-            )
-            outcome = await errands.run(command, PULL_SECONDS, runtime.environment(work), account)
-            size = await self._sandboxes.ask_porter(account, porter.Measure(os.fsencode(root)))
+            os.mkdir(work := self._scrap_name(), 0o700)
             try:
-                if outcome.failure or not isinstance(size, transfer.Done):
-                    raise KunturError(f"it could not be pulled: {outcome.failure or 'it cannot be measured'}")
-                entry = os.path.join(self._folder, f"{key}-{time.time_ns()}-{size.disk_kib}")
-                os.chmod(root, 0o755)
-                os.rename(root, entry)
-                os.utime(entry)
-                return entry
+                if account:
+                    native.give(os.fsencode(work), account)
+                root = os.path.join(work, "root")
+                command = runtime.command(account, *_BUILD, root, image.name)
+                outcome = await errands.run(command, PULL_SECONDS, runtime.environment(work), account)
+                if outcome.failure:
+                    raise KunturError(f"it could not be pulled: {outcome.failure}")
+                return await self._shelve(key, root, account)
             finally:
                 await self._sandboxes.remove(os.fsencode(work), account)
+
+    async def _shelve(self, key: str, root: str, account: Account | None) -> str:
+        size = await self._sandboxes.ask_porter(account, porter.Measure(os.fsencode(root)))
+        if not isinstance(size, transfer.Done):
+            raise KunturError("it was pulled, but its size could not be measured. Release the job")
+        entry = os.path.join(self._folder, f"{key}-{time.time_ns()}-{size.disk_kib}")
+        os.chmod(root, 0o755)
+        os.rename(root, entry)
+        os.utime(entry)
+        return entry
 
     async def shrink(self) -> None:
         """Removes what a newer pull has replaced, and then what has been unused longest."""

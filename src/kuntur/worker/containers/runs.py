@@ -97,7 +97,7 @@ class Containers:
 
 
 def judged(sandbox: Sandbox, report: Gone) -> Gone:
-    """The report, with a failure in the place of an exit that was not the program's."""
+    """The report, with a failure if its exit was not the program's."""
     if sandbox.image is None or report.failure or report.exit is None:
         return report
     if (status := _read(sandbox, containers.STATUS)) == containers.STARTED:
@@ -108,7 +108,7 @@ def judged(sandbox: Sandbox, report: Gone) -> Gone:
         else f"exited with status {report.exit.code}"
     )
     cause = errands.complaint(status or _read(sandbox, containers.LOG)) or f"Apptainer {how}"
-    return replace(report, exit=None, failure=_hold(sandbox.image, cause))
+    return replace(report, failure=_hold(sandbox.image, cause))
 
 
 def _hold(image: Image, cause: str) -> Hold:
