@@ -86,6 +86,8 @@ class Machine:
             for key, count in capacity.custom
             for prefix in ("Detected", "Total", "TotalSlot")
         }
+        if self.gpus:
+            counted["DetectedGPUs"] = quote(", ".join(capacity.devices))
         own = counted | own
         self._reserved_names = {*map(str.lower, own), *capacity.amounts()}
         self.ad = {name: text for name, text in ad.items() if name.lower() not in self._reserved_names} | own
