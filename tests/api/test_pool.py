@@ -131,6 +131,7 @@ def test_actions_reach_only_the_jobs_that_are_named(api):
 
 
 def test_wait_tells_how_each_job_ended(api):
+    threads = set(threading.enumerate())
     jobs = api.submit(
         shell="$(script)", items=[{"script": text} for text in ("true", "exit 3", "kill -9 $$")]
     )
@@ -153,7 +154,7 @@ def test_wait_tells_how_each_job_ended(api):
     with pytest.raises(KunturError, match=rf"no job {jobs.cluster}\.3"):
         api.wait(JobId(jobs.cluster, 3))
     api.follow(held)
-    until(lambda: "kuntur-feed" not in [thread.name for thread in threading.enumerate()], "the feeds to end")
+    until(lambda: threads.issuperset(threading.enumerate()), "the feeds to end")
 
 
 def test_follow_sees_later_jobs_through_every_action(api):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+import kuntur
 import kuntur.htcondor as htcondor
 from kuntur.classad import ClassAd, ExprTree
 from kuntur.htcondor import JobAction, JobEventType
@@ -166,3 +167,23 @@ def test_nothing_is_ignored(pool):
             call()
     with pytest.raises(ValueError, match="after the first queue"):
         schedd.submit(htcondor.Submit(f"{HELD}queue\nqueue"), count=2)
+
+
+def test_a_dag_takes_its_options(pool):
+    write("a.sub", "shell = true\nqueue")
+    write("a.dag", "JOB A a.sub")
+    for options in ({"MaxJobs": -1}, {"valgrind": True}, {"force": "maybe"}):
+        with pytest.raises(htcondor.HTCondorException):
+            htcondor.Submit.from_dag("a.dag", options)
+    options = {"force": True, "maxjobs": "3", "batch-name": "b", "AlwaysRunPost": True, "AddToEnv": "X=1"}
+    description = htcondor.Submit.from_dag("a.dag", options)
+    assert {"-MaxJobs", "3", "-AlwaysRunPost", "-Force"} <= set(description["arguments"].strip('"').split())
+    assert (description["batch_name"], description["environment"]) == ("b", '"X=1"')
+
+
+@pytest.mark.lab
+def test_a_dag_runs(pool):
+    write("a.sub", "shell = echo $(JOB) > done\nqueue")
+    description = htcondor.Submit.from_dag(write("a.dag", "JOB A a.sub"))
+    (dag,) = kuntur.connect().wait(htcondor.Schedd().submit(description).cluster())
+    assert dag.succeeded and Path("done").read_text() == "A\n"

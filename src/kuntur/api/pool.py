@@ -100,6 +100,33 @@ class Pool:
         batch.commit()
         return Submission(clusters=[spec.cluster for spec in specs], count=sum(spec.count for spec in specs))
 
+    def submit_dag(
+        self,
+        path: str | os.PathLike[str],
+        /,
+        *,
+        force: bool = False,
+        max_jobs: int | None = None,
+        max_idle: int | None = None,
+        priority: int | None = None,
+        batch_name: str | None = None,
+        config: str | os.PathLike[str] | None = None,
+    ) -> Submission:
+        """Checks a DAG and queues its own job, which succeeds if the DAG does."""
+        from kuntur.api.dags import checked  # Only DAGs need their reader.
+        from kuntur.dag.launch import submit_dag
+        from kuntur.dag.options import DagOptions
+
+        numbers = {"nodes_max": max_jobs, "idle_max": max_idle, "priority": priority}
+        options = DagOptions(
+            [os.fspath(path)],
+            {field: number for field, number in numbers.items() if number is not None},
+            config=os.fspath(config or ""),
+            is_forced=force,
+            batch_name=batch_name or "",
+        )
+        return Submission(clusters=[submit_dag(checked(options), self._client, warn).cluster], count=1)
+
     def wait(
         self, jobs: Jobs, *, timeout: float | None = None, through_holds: bool = False
     ) -> list[JobState]:

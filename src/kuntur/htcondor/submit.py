@@ -72,6 +72,15 @@ class Submit(MutableMapping[str, str], Partial):
         if queue is not None:
             self.setQArgs(queue)
 
+    @staticmethod
+    def from_dag(
+        filename: str | os.PathLike[str], options: Mapping[str, int | bool | str] | None = None
+    ) -> "Submit":
+        """The description of the job that runs a DAG."""
+        from kuntur.htcondor.dags import submit_text  # Only DAGs need their reader.
+
+        return Submit(submit_text(os.fspath(filename), options or {}))
+
     def _read(self, text: str) -> None:
         with self._reader() as (reader, macros, _):
             lines = Lines(decode(text.encode(errors="surrogateescape"), FROM_PYTHON), FROM_PYTHON)
