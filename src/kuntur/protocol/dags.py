@@ -74,7 +74,7 @@ class DagAnswer(Struct, frozen=True):
     picture: Picture | None
 
 
-DAGS = Route("/v1/dags", "Get a DAG's nodes and their states", "user", DagQuery, DagAnswer)
+DAGS = Route("/v1/dags", "Get a DAG's nodes and their states", "user", DagQuery, DagAnswer, browsers=True)
 DAG_REPORT = Route(
     "/v1/dag-reports",
     "Tell the pool how a DAG stands",

@@ -19,11 +19,13 @@ from kuntur.protocol.courier import CourierSettings
 from kuntur.protocol.transfer import Endpoint
 from kuntur.scheduler import head_worker, http
 from kuntur.scheduler.access_routes import AccessRoutes
+from kuntur.scheduler.archive import Archive
 from kuntur.scheduler.auth import Gate
 from kuntur.scheduler.chirp_routes import ChirpRoutes
 from kuntur.scheduler.configuration import ConfigurationRoutes, with_rules
 from kuntur.scheduler.courier_link import CourierLink
 from kuntur.scheduler.dag_routes import DagRoutes
+from kuntur.scheduler.dashboard import Dashboard
 from kuntur.scheduler.engine import Engine
 from kuntur.scheduler.history import History
 from kuntur.scheduler.job_routes import JobRoutes
@@ -34,6 +36,7 @@ from kuntur.scheduler.openapi import describing
 from kuntur.scheduler.routing import guarded
 from kuntur.scheduler.share_routes import ShareRoutes
 from kuntur.scheduler.update_routes import UpdateRoutes
+from kuntur.scheduler.view_routes import ViewRoutes
 from kuntur.scheduler.worker_links import WorkerLinks
 from kuntur.settings import Settings
 from kuntur.store.sqlite import Store
@@ -102,6 +105,8 @@ async def serve(
     links = WorkerLinks(engine, gate)
     configuration = ConfigurationRoutes(engine, gate, courier, settings, read_again)
     monitoring = MonitoringRoutes(engine, gate, courier, home, configuration.warnings)
+    archive = Archive(Store(home.store), name)
+    views, dashboard = ViewRoutes(engine, archive, links, courier), Dashboard(engine, home, settings)
     parts = (
         JobRoutes(engine, history),
         UpdateRoutes(engine, history),
@@ -113,6 +118,8 @@ async def serve(
         AccessRoutes(engine, endpoint, public_certificate),
         MachineRoutes(engine, links, home),
         links,
+        views,
+        dashboard,
     )
     bindings = [binding for part in parts for binding in part.routes()]
     server = await _http_server([guarded(binding, gate) for binding in (*bindings, describing(bindings))])
@@ -134,12 +141,15 @@ async def serve(
             engine.forget_old_history(),
             courier.run(),
             monitoring.measure_lag(),
+            views.keep_chronicle(),
+            dashboard.run(),
             head_worker.start_when_needed(engine, home),
             _stop_on_signal(engine, gate),
             *map(listener.accept_from, listening),
         )
     finally:
         history.close()
+        archive.close()
         engine.close()
 
 

@@ -1,0 +1,60 @@
+"""A browser with no JavaScript, which shows what it is sent."""
+
+import html
+import http.client
+import re
+import ssl
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from kuntur.protocol.dashboard import LINK, Link, Nothing
+from tests.support.pools import DEADLINE
+
+
+class Reply(NamedTuple):
+    status: int
+    headers: http.client.HTTPMessage
+    body: str
+
+    @property
+    def text(self):
+        return " ".join(html.unescape(re.sub(r"<[^>]*>", "", self.body)).split())
+
+
+def link_to(pool):
+    return pool.client.connection.call(LINK.path, Nothing(), Link).url
+
+
+class Visitor:
+    def __init__(self, link):
+        self.address = urlsplit(link.strip())
+        self.origin = f"{self.address.scheme}://{self.address.netloc}"
+        self.welcome = self.send("GET", f"{self.address.path}?{self.address.query}")
+        assert self.welcome.status == 303, self.welcome.text
+        self.base = self.welcome.headers["Location"].rstrip("/")
+        self.cookie = self.welcome.headers["Set-Cookie"].partition(";")[0]
+        self.session = self.cookie.partition("=")[2]
+
+    def send(self, method, path, **headers):
+        if self.address.scheme == "https":
+            context = ssl._create_unverified_context()
+            connection = http.client.HTTPSConnection(self.address.netloc, timeout=DEADLINE, context=context)
+        else:
+            connection = http.client.HTTPConnection(self.address.netloc, timeout=DEADLINE)
+        try:
+            connection.request(method, path, headers={name: text for name, text in headers.items() if text})
+            response = connection.getresponse()
+            return Reply(response.status, response.headers, response.read().decode())
+        finally:
+            connection.close()
+
+    def get(self, path, **headers):
+        return self.send("GET", self.base + path, **{"Cookie": self.cookie} | headers)
+
+    def post(self, path, **headers):
+        return self.send("POST", self.base + path, **{"Cookie": self.cookie, "Origin": self.origin} | headers)
+
+    def read(self, path):
+        reply = self.get(path)
+        assert reply.status == 200, reply.text
+        return reply.text
