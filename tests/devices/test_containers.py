@@ -180,7 +180,8 @@ def test_a_job_is_suspended_signalled_once_and_resumed_from_its_checkpoint(site)
     until(lambda: Path("out.0").exists() and out() == "ready\n", "the job")
 
     def stands_still():
-        return [process.status() == psutil.STATUS_STOPPED for process in processes_with(mark)]
+        found = (process.info for process in psutil.process_iter(["cmdline", "status"]))
+        return [each["status"] == psutil.STATUS_STOPPED for each in found if mark in (each["cmdline"] or ())]
 
     site.pool.run("suspend", cluster)
     until(lambda: any(stands_still()), "the suspension")
