@@ -106,6 +106,10 @@ def test_a_dry_run_prints_the_first_ad_and_then_differences(submit, submission, 
     assert not (tmp_path / "job.log").exists()
 
 
+def test_a_dry_run_says_what_the_pool_would_not_act_on(submit):
+    assert "does not act on stack_size" in submit("-dry-run", "-", "stack_size=1", "two.sub").err
+
+
 def test_only_the_log_is_created(submit, tmp_path):
     (tmp_path / "0.log").write_text("earlier")
 

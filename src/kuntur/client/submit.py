@@ -8,6 +8,7 @@ from itertools import count
 from typing import TYPE_CHECKING
 
 from kuntur.client.lookout import Lookout
+from kuntur.core.support import attributes_of, check_support
 from kuntur.errors import Location
 from kuntur.language.host import Host
 from kuntur.language.lines import decode
@@ -53,7 +54,10 @@ def dry_run(paths: Sequence[str], *, options: Options, warn: Warn) -> list[Clust
         for directory, where in builder.checks.missing_log_directories():
             cause = f"there is no directory {directory} for the log"
             builder.warnings.add(where, cause=cause, remedy="Create it before you submit", topic="log")
-        return builder.finish()
+        clusters = builder.finish()
+    for warning in check_support(attributes_of(clusters)):
+        warn(warning)
+    return clusters
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from kuntur.core.job import PLAIN_LITERAL, Job
 from kuntur.core.mail import MailRules
 from kuntur.core.matching.gangs import NODES_MAX, node_count
 from kuntur.core.state import Caller, State
-from kuntur.core.support import check_support
+from kuntur.core.support import attributes_of, check_support
 from kuntur.errors import KunturError
 from kuntur.protocol import joblog
 from kuntur.protocol.api import Reserve, Submit
@@ -19,9 +19,7 @@ from kuntur.protocol.jobs import (
     ABSENT,
     JOBS_PER_SUBMISSION_MAX,
     PARALLEL_UNIVERSE,
-    PROC_MARK,
     SPOOLED,
-    STEP_MARK,
     ClusterSpec,
     Column,
     JobBlock,
@@ -63,7 +61,7 @@ def check(request: Submit) -> Iterator[None]:
         _check_gang(spec)
     if sum(spec.count for spec in request.clusters) > JOBS_PER_SUBMISSION_MAX:
         raise KunturError(f"A submission may have {JOBS_PER_SUBMISSION_MAX:,} jobs at most. Split it.")
-    for name, texts in _attributes(request):
+    for name, texts in attributes_of(request.clusters):
         if not is_attribute_name(name):
             raise KunturError(f"{name[:80]!r} cannot be the name of an attribute.")
         for text in texts:
@@ -74,7 +72,8 @@ def check(request: Submit) -> Iterator[None]:
 
 def warnings(request: Submit, rules: MailRules | None = None) -> list[str]:
     """Raises KunturError for jobs that this release cannot run at all."""
-    return [*check_support(_attributes(request)), *mail.warnings(_attributes(request), rules or MailRules())]
+    unsupported = check_support(attributes_of(request.clusters))
+    return [*unsupported, *mail.warnings(attributes_of(request.clusters), rules or MailRules())]
 
 
 def _check_shape(spec: ClusterSpec) -> None:
@@ -88,15 +87,6 @@ def _check_shape(spec: ClusterSpec) -> None:
         expected += block.count
     if not expected:
         raise KunturError(f"Cluster {spec.cluster} has no jobs.")
-
-
-def _attributes(request: Submit) -> Iterator[tuple[str, list[str]]]:
-    for spec in request.clusters:
-        for ad in (spec.ad, *(block.ad for block in spec.blocks)):
-            yield from ((name, [text]) for name, text in ad.items())
-        for block in spec.blocks:
-            for name, column in block.columns.items():
-                yield name, [text.replace(PROC_MARK, "1").replace(STEP_MARK, "1") for text in column.values]
 
 
 def _check_expression(name: str, text: str) -> None:

@@ -1,10 +1,10 @@
 """The job attributes that HTCondor acts on and this release does not. None is ignored in silence."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from kuntur.core import cron
 from kuntur.errors import KunturError
-from kuntur.protocol.jobs import ABSENT
+from kuntur.protocol.jobs import ABSENT, PROC_MARK, STEP_MARK, ClusterSpec
 
 RUNNABLE = {"5", "7", "11", "12"}
 UNIVERSES = {
@@ -59,6 +59,15 @@ NOT_ACTED_ON: dict[str, _Row] = {
     "wantparallelscheduling": ("want_parallel_scheduling", _OFF),
     "x509userproxy": ("x509userproxy", ()),
 }
+
+
+def attributes_of(clusters: Iterable[ClusterSpec]) -> Iterator[tuple[str, list[str]]]:
+    for spec in clusters:
+        for ad in (spec.ad, *(block.ad for block in spec.blocks)):
+            yield from ((name, [text]) for name, text in ad.items())
+        for block in spec.blocks:
+            for name, column in block.columns.items():
+                yield name, [text.replace(PROC_MARK, "1").replace(STEP_MARK, "1") for text in column.values]
 
 
 def check_support(attributes: Iterable[tuple[str, list[str]]]) -> list[str]:
