@@ -46,6 +46,11 @@ def test_both_syntaxes_of_arguments():
     assert program(Args="a 'b c'").arguments == [b"/bin/work", b"a", b"'b", b"c'"]
 
 
+def test_only_a_scheduler_job_is_told_its_id():
+    found = [program(JobUniverse=number, ClusterId=12, ProcId=3).environment for number in (7, 12, 5)]
+    assert [each.get(b"CONDOR_ID") for each in found] == [b"12.3", None, None]
+
+
 def test_the_job_may_choose_its_home_and_threads_but_not_its_scratch():
     given = "HOME=/mine OMP_NUM_THREADS=9 _CONDOR_SCRATCH_DIR=/stale TMPDIR=/stale"
     found = program(Environment=given).environment

@@ -37,6 +37,7 @@ KILL_SIGNALS = {
     Fate.FINISHED: "killsig",
 }
 CHECKPOINT_SECONDS_DEFAULT = 600
+SCHEDULER_UNIVERSE = 7
 
 
 class Place(Struct, frozen=True):
@@ -100,6 +101,8 @@ def _environment(order: Start, job: Scope, place: Place, directory: bytes) -> di
         given = arguments.split_environment(text)
     else:
         given = arguments.split_old_environment(values.string(job, "env"))
+    if values.whole(job, "jobuniverse") == SCHEDULER_UNIVERSE:
+        given["CONDOR_ID"] = f"{values.whole(job, 'clusterid')}.{values.whole(job, 'procid')}"
     return {
         b"HOME": place.home,
         **dict.fromkeys(THREAD_VARIABLES, b"%d" % order.allocation.cpus),
