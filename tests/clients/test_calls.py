@@ -125,6 +125,7 @@ def test_law_submits_a_group_and_follows_it_into_the_history(pool, call):
     assert (removed["JobStatus"], "condor_rm" in removed["RemoveReason"]) == ("3", True)
 
 
+@pytest.mark.lab
 def test_law_submits_several_files_that_each_queue_twice(pool, call):
     for name in "ab":
         queues = "".join(f"arguments = {name}{number}\nqueue\n" for number in (1, 2))

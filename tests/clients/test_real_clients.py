@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.clients.page import examples
-from tests.support.pools import until, write
+from tests.support.pools import script, until, write
 
 pytestmark = pytest.mark.lab
 
@@ -67,3 +67,41 @@ def test_law_runs_each_branch_as_a_job(user):
     assert [Path(f"out/{n}.json").read_text() for n in (2, 3)] == ["4", "9"]
     assert [job["ExitCode"] for job in user.pool.ads("history")] == [0, 0]
     assert len(list(Path("jobs").glob("stdall_*.txt"))) == 2
+
+
+def monitor_when_begun(user, dag, command):
+    """The monitor fails on a file that is there and still empty."""
+    out = Path(f"dag/{dag}.submit.dagman.out")
+    until(lambda: out.exists() and out.read_text(), "the DAG to begin")
+    return user.type(command)
+
+
+@pytest.mark.xfail(reason="the progress table has an eighth column")
+def test_pycondor_runs_a_dag_within_a_dag(user):
+    recipe, monitor = examples("pycondor")
+    assert "submitted to cluster" in user.run_python(recipe)
+    shown = monitor_when_begun(user, "outer", monitor)
+    assert "100% Done | 2 done, 0 queued, 0 ready, 0 unready, 0 failed" in shown
+    assert Path("out/gather.output").read_text() == "4\n9\n16\n"
+    until(lambda: not user.pool.ads("q"), "the DAG to leave the queue")
+    assert {job["ExitCode"] for job in user.pool.ads("history")} == {0}
+
+
+@pytest.mark.xfail(reason="the progress table has an eighth column")
+def test_pycondor_retries_and_its_monitor_counts_failures(user):
+    script("try.sh", 'echo >> "$1.tries"; test "$(wc -l < "$1.tries")" -ge "$2"')
+    user.run_python(
+        """
+        from pycondor import Dagman, Job
+
+        dag = Dagman("tries", submit="dag")
+        job = Job("try", "try.sh", submit="dag", getenv=True, dag=dag)
+        job.add_arg("lucky 3", retry=2)
+        job.add_arg("hopeless 9", retry=1)
+        job.add_child(Job("never", "/bin/true", submit="dag", dag=dag))
+        dag.build_submit(fancyname=False, submit_options="-maxjobs 1")
+        """
+    )
+    shown = monitor_when_begun(user, "tries", "pycondor monitor --time 0.2 dag/tries.submit")
+    assert "1 done, 0 queued, 0 ready, 1 unready, 1 failed" in shown
+    assert [len(Path(f"{name}.tries").read_text()) for name in ("lucky", "hopeless")] == [3, 2]
