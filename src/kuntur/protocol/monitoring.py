@@ -13,6 +13,8 @@ SERVER_NAME = "kuntur-pool"
 CONTAINMENT = "KunturContainment"
 MEMORY_LIMITS = "KunturMemoryLimits"
 LISTED_MAX = 20
+# How long a commit, a write or a word from the courier is waited for, before that counts as a failure.
+PATIENCE_SECONDS = 5.0
 
 
 class Healthy(Struct, frozen=True):

@@ -15,7 +15,7 @@ from aiohttp import web
 from kuntur import __version__
 from kuntur.core import checkup, credentials
 from kuntur.protocol import monitoring
-from kuntur.protocol.monitoring import Checkup, Disk, Greeting, Healthy
+from kuntur.protocol.monitoring import PATIENCE_SECONDS, Checkup, Disk, Greeting, Healthy
 from kuntur.protocol.version import PROTOCOL
 from kuntur.scheduler.auth import Gate, bearer
 from kuntur.scheduler.courier_link import CourierLink
@@ -26,8 +26,6 @@ from kuntur.system import vitals
 from kuntur.system.home import Home
 
 LAG_SAMPLE_SECONDS = 0.25
-# How long a commit, a write or a word from the courier is waited for, before that counts as a failure.
-PATIENCE_SECONDS = 5.0
 COURIER_HEARD_SECONDS = 1.5
 # Anybody may ask for /health, and must not be able to keep the disk busy that way.
 PROBE_PAUSE_SECONDS = 2.0
@@ -81,8 +79,10 @@ class MonitoringRoutes:
             lives = [machine for machine in state.machines.values() if machine.host.identity == worker.id]
             machine = checkup.of_machine(lives[-1]) if lives else None
             return Greeting(name, __version__, PROTOCOL, wall, "worker", machine=machine)
-        self._gate.user(call.request)
         own = credentials.find(state, token, "user")
+        if call.request.secure and own is None:
+            raise Denied("The pool does not know this credential. It may have expired or been revoked.", 401)
+        self._gate.user(call.request)
         return Greeting(name, __version__, PROTOCOL, wall, "user", own.expires if own else None)
 
     async def _checkup(self, call: Call[None]) -> Checkup:

@@ -50,8 +50,10 @@ class Mounts:
             self._threads.version = self._version
 
 
-def _namespaces_work() -> bool:
+def namespaces_work() -> bool:
     """Tries them in a child, since a process cannot take back a namespace that it has made."""
+    if os.geteuid() != 0:
+        return False
     if (child := os.fork()) == 0:
         status = 1
         try:
@@ -71,7 +73,7 @@ def contain(connection: int) -> Mounts | None:
 
     When that first process dies, the kernel kills all the others.
     """
-    if os.geteuid() != 0 or not _namespaces_work():
+    if not namespaces_work():
         _check(_prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
         # If we are stopped when the worker dies, we must wake up to end its jobs.
         _signal_on_parents_death(signal.SIGCONT)
