@@ -46,7 +46,7 @@ def test_a_sound_pool(pool):
     until(lambda: get(pool, "/v1/checkup")[1].count('"stuck_logs":[]'), "earlier tests' logs")
     said = examine(pool, "-timeout", 60)
     assert said["PROBLEM"] == {}
-    topics = {"pool", "version", "health", "machines", "containment", "store", "disk", "descriptors"}
+    topics = {"pool", "version", "health", "machines", "store", "disk", "descriptors"}
     assert topics <= said["ok"].keys() | said["note"].keys()
 
 

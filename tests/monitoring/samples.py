@@ -51,6 +51,7 @@ SAMPLES = {
     "POST /v1/views/output": {"cluster": 1, "proc": 0, "stream": "out", "window": {}},
     "POST /v1/views/machines": {},
     "POST /v1/views/machine": {"name": "node"},
+    "POST /v1/views/watch": {"owners": [], "names": [], "clusters": [2], "everybody": True},
     "POST /v1/dashboard/links": {},
     "POST /v1/dashboard/sessions": lambda answers: {
         "token": answers["POST /v1/dashboard/links"]["url"].partition("=")[2]

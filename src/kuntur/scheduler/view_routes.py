@@ -1,16 +1,19 @@
 """The routes that sum up the pool, a batch, a job or a machine."""
 
 import asyncio
+from contextlib import suppress
 from typing import TypeVar
 
 from msgspec.structs import replace
 
 from kuntur.core import values
 from kuntur.core.job import Job
-from kuntur.core.views import Sliced, batches, jobs, machines, overview, rows
+from kuntur.core.views import Sliced, batches, jobs, machines, overview, rows, watching
+from kuntur.errors import KunturError
 from kuntur.protocol import views
 from kuntur.protocol.jobs import Status
 from kuntur.protocol.peek import Piece, Read
+from kuntur.protocol.watching import WATCH, Watched, WatchQuery
 from kuntur.scheduler import http
 from kuntur.scheduler.archive import Archive
 from kuntur.scheduler.courier_link import CourierLink
@@ -39,6 +42,7 @@ class ViewRoutes:
             bind(views.OUTPUT, self._output),
             bind(views.MACHINES, self._machines),
             bind(views.MACHINE, self._machine),
+            bind(WATCH, self._watch),
         ]
 
     async def keep_chronicle(self) -> None:
@@ -79,6 +83,17 @@ class ViewRoutes:
             cluster, row = await self._archive.batch(query.cluster)
         past = await self._archive.past(query)
         return await self._in_slices(batches.batch(self._engine.reading(), cluster, row, query, past))
+
+    async def _watch(self, call: Call[WatchQuery]) -> Watched:
+        query, listed = call.body, set(call.body.clusters)
+        watched = await self._in_slices(watching.queued(self._engine.reading(), query))
+        for number in watching.departed(query, watched):
+            if number not in self._engine.state.queue.clusters:
+                with suppress(KunturError):  # It was never submitted, or has been forgotten.
+                    cluster, batch = await self._archive.batch(number)
+                    if row := watching.finished(query, cluster, batch, is_listed=number in listed):
+                        watched.rows.append(row)
+        return watched
 
     async def _find(self, cluster: int, proc: int) -> tuple[Job, bool]:
         """And whether it is in the queue. If so, nothing has been awaited."""

@@ -148,7 +148,7 @@ def of_containment(machines: Iterable[MachineCheckup]) -> Iterator[Verdict]:
 
 def of_machine(machine: MachineCheckup) -> Verdict | None:
     if machine.absence:
-        waiting = f" It has {count_of(machine.runs, 'run')} whose lease goes on." if machine.runs else ""
+        waiting = f" It has {count_of(machine.runs, 'run')}." if machine.runs else ""
         text = f"{machine.name} is out of touch: {machine.absence}.{waiting}"
         return problem("machines", text, "See that it is up, and run `kuntur doctor` there.")
     if machine.set_aside:
