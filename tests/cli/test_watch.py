@@ -1,5 +1,6 @@
 """`kuntur watch` and `condor_watch_q`: their layout and conditions, and then real pools and terminals."""
 
+import shlex
 import signal
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from tests.support.pools import KUNTUR, script, write
 from tests.support.terminal import Terminal
 
 LIFECYCLE = Path(__file__).parents[1] / "joblog/reference/lifecycle.txt"
+HANDLED = ("SIGTERM", "SIGHUP", "SIGQUIT", "SIGTSTP")
 TRUE = "executable = /bin/true\n"
 
 
@@ -41,9 +43,6 @@ def _handlers_put_back():
         signal.signal(number, handler)
 
 
-HANDLED = ("SIGTERM", "SIGHUP", "SIGQUIT", "SIGTSTP")
-
-
 def test_one_job_in_a_million_shows_in_the_bar():
     assert progress.plain_line(Counts(done=999_998, failed=1, running=1), 10) == (
         "[########!=]  99% 999,999/1,000,000 done  1 running, 1 failed"
@@ -61,6 +60,7 @@ def test_every_size_of_terminal_is_kept_to_and_shows_the_totals():
         assert all(cell_len(line) <= width and line.isprintable() for line in drawn)
         assert height < 6 or any(line.startswith("Total: 29,") for line in drawn)
     assert "… and " in "".join(lines(batches, 80, 24, latest))
+    assert sum("] " in line for line in lines(batches[:3], 50, 10, latest)) == 3
     assert lines(batches, 40)[0].split() == ["BATCH", "DONE"]
 
 
@@ -173,19 +173,31 @@ def test_on_a_terminal_through_a_resize_a_restart_and_a_dag(own_pool):
 
 
 @pytest.mark.lab
-@pytest.mark.parametrize(("command", "key", "status"), [("watch -follow", "q", 0), ("watch_q", "\x03", 0)])
-def test_a_stopped_scheduler_is_said_to_be_and_the_keys_still_work(command, key, status, pool):
+def test_the_keys_work_with_a_stopped_scheduler_and_the_terminal_is_always_put_back(pool):
+    def is_put_back():
+        terminal.text()
+        return terminal.written.rindex(b"\x1b[?1049l") > terminal.written.rindex(b"\x1b[?1049h")
+
     pool.submit(TRUE + "hold = true\nqueue")
-    scheduler = pool.process("scheduler")
-    with Terminal([*KUNTUR, *command.split()]) as terminal:
-        terminal.wait_for("1 job is held")
+    scheduler, kuntur = pool.process("scheduler"), shlex.join(KUNTUR)
+    with Terminal(["bash", "--norc"], env={"HISTFILE": "/dev/null"}) as terminal:
+        terminal.type(f'{kuntur} watch_q; echo "status $?."\n')
+        terminal.wait_for("Press any key to exit")
+        terminal.type("\x03")
+        terminal.wait_for("status 0.")
+        assert is_put_back()
+
+        terminal.type(f"{kuntur} watch\n")
+        terminal.wait_for("Press q")
+        terminal.type("\x1a")
+        terminal.wait_for("Stopped")
+        assert is_put_back()
+        scheduler.suspend()
         try:
-            if key == "q":
-                scheduler.suspend()
-                terminal.wait_for("The scheduler has not answered for")
-            terminal.type(key)
-            assert terminal.exit_status() == status
+            terminal.type('fg; echo "then $?."\n')
+            terminal.wait_for("The scheduler has not answered for")
+            terminal.type("q")
+            terminal.wait_for("then 0.")
         finally:
             scheduler.resume()
-        assert terminal.echoes
-        assert terminal.written.rindex(b"\x1b[?1049l") > terminal.written.rindex(b"\x1b[?1049h")
+        assert is_put_back()

@@ -252,7 +252,7 @@ def _sendable(text: str) -> str:
 def main() -> None:
     wire = Wire(children.inherited(sys.argv[1]))
     # If we hang for good, whoever reads the doctor's stderr must not wait for us to close it.
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     try:
         for verdict in Examination(wire.receive(msgpack.Decoder(Order))).run():
             wire.send(replace(verdict, text=_sendable(verdict.text), remedy=_sendable(verdict.remedy)))

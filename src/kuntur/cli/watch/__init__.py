@@ -160,7 +160,8 @@ def _watch_q(arguments: Arguments) -> int:
         advise("WARNING: No jobs found, exiting...")
         return 0
     takes_keys = is_on("exit-on-key-press", sys.stdout.isatty()) and os.isatty(0)
-    display, color = Display(layout, color=is_on("color", _wants_color())), is_on("color", _wants_color())
+    color = is_on("color", _wants_color())
+    display = Display(layout, color=color)
     if is_on("refresh") and can_redraw(sys.stdout):
         display = Screen(layout, f"Press {'any key' if takes_keys else '^C'} to exit", color=color)
     ending = Session(watcher, display, interval, bool if takes_keys else None).run(seen, ending)

@@ -21,7 +21,9 @@ class Display:
 
     def __init__(self, layout: Layout, *, color: bool) -> None:
         self._layout = layout
-        self._color = color
+        self._painter = (
+            Console(force_terminal=True, color_system="standard", no_color=False) if color else None
+        )
         self._shown: Picture | None = None
         self._silence = ""
 
@@ -51,11 +53,10 @@ class Display:
         print("\n".join(map(self._painted, lines)), flush=True)
 
     def _painted(self, line: Text) -> str:
-        if not self._color:
+        if self._painter is None:
             return line.plain
-        console = Console(force_terminal=True, color_system="standard", no_color=False)
-        with console.capture() as capture:
-            console.print(line, end="", soft_wrap=True)
+        with self._painter.capture() as capture:
+            self._painter.print(line, end="", soft_wrap=True)
         return capture.get()
 
 

@@ -22,6 +22,8 @@ from kuntur.units import period
 NAME_WIDTH_LEAST, NAME_WIDTH_MOST = 12, 40
 BAR_WIDTH_LEAST, BAR_WIDTH_MOST = 10, 50
 CAUSES_SHOWN = 3
+# A shorter terminal has no lines to spare for gaps, or for a bar that the rows already give.
+ROOMY_HEIGHT = 16
 
 _STYLES: dict[Standing, str] = {
     "done": "green",
@@ -120,8 +122,9 @@ def _problems(latest: Watched) -> Iterator[str]:
 
 def frame(seen: Picture, layout: Layout, width: int, height: int, footer: Sequence[str] = ()) -> list[Text]:
     """Rows give way first, and then problems, so that the totals always show."""
-    totals = []
-    if layout.total_bar and (len(seen.rows) > 1 or not layout.table or not layout.row_bars):
+    gap, totals = [Text()] * (height >= ROOMY_HEIGHT), []
+    has_own_bars = layout.table and layout.row_bars
+    if layout.total_bar and (not has_own_bars or (len(seen.rows) > 1 and gap)):
         totals.append(Text.assemble("Total ", _bar(seen.total, min(width - 6, 73))))
     if layout.summary:
         totals.append(Text(_summary(seen.total, layout.summary == "percentages")))
@@ -129,10 +132,10 @@ def frame(seen: Picture, layout: Layout, width: int, height: int, footer: Sequen
     if layout.updated_at:
         ending.insert(0, Text(f"Updated at {time.strftime('%Y-%m-%d %H:%M:%S', time.localtime(seen.taken))}"))
     problems = [Text(line, "yellow") for text in seen.problems for line in _wrapped(text, width)]
-    room = height - len(totals) - len(ending) - 3
+    room = height - len(totals) - len(ending) - 3 * len(gap)
     problems = problems[: max(room - min(len(seen.rows) + 1, room // 2), 0)]
     table = _table(seen.rows, layout, width, room - len(problems)) if layout.table and seen.rows else []
-    lines = [line for part in (table, totals, problems, ending) if part for line in (Text(), *part)][1:]
+    lines = [line for part in (table, totals, problems, ending) if part for line in (*gap, *part)][len(gap) :]
     for line in lines:
         line.truncate(width, overflow="ellipsis")
     return lines[:height]

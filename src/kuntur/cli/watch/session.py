@@ -12,6 +12,7 @@ from kuntur.cli.watch.displays import Display
 from kuntur.cli.watch.frames import Layout, Picture, picture
 from kuntur.cli.watch.sources import LogSource, PoolSource, Tracked
 from kuntur.client.connection import NoPool
+from kuntur.protocol.views import Counts
 from kuntur.system import keyboard
 from kuntur.units import period
 
@@ -69,12 +70,14 @@ class Session:
         self._interval = interval
         self._is_quit = is_quit
         self._news: Queue[tuple[Picture, Ending | None] | Exception] = Queue(1)
+        self._seen = Picture([], Counts(), [], 0)
+        self._ending: Ending | None = None
         self._asked_at: float | None = None
         self._is_suspended = False
 
     def run(self, seen: Picture, ending: Ending | None) -> Ending:
         """Goes on from the first look. Raises KeyboardInterrupt for a signal, with the terminal put back."""
-        self._seen = seen
+        self._seen, self._ending = seen, ending
         for name in ("SIGTERM", "SIGHUP", "SIGQUIT"):
             if hasattr(signal, name):
                 signal.signal(getattr(signal, name), signal.default_int_handler)
@@ -84,28 +87,28 @@ class Session:
         try:
             while True:
                 with self._display.opened(), keyboard.listening() if self._is_quit else nullcontext():
-                    if ending := self._show_until_suspended(ending):
+                    if ending := self._show_until_suspended():
                         return ending
                 keyboard.suspend()
                 self._is_suspended = False
         finally:
             self._display.finish(self._seen)
 
-    def _show_until_suspended(self, ending: Ending | None) -> Ending | None:
+    def _show_until_suspended(self) -> Ending | None:
         while True:
             asked_at = self._asked_at
             waited = 0 if asked_at is None else time.monotonic() - asked_at
             silence = f"The scheduler has not answered for {period(waited)}." * (waited > SILENCE_SECONDS)
             self._display.show(self._seen, silence)
-            if ending or self._is_suspended:
-                return ending
+            if self._ending or self._is_suspended:
+                return self._ending
             if self._is_quit and self._is_quit(keyboard.key_within(GLANCE_SECONDS)):
                 return Ending(0)
             with suppress(Empty):
                 news = self._news.get(timeout=0 if self._is_quit else GLANCE_SECONDS)
                 if isinstance(news, Exception):
                     raise news
-                self._seen, ending = news
+                self._seen, self._ending = news
 
     def _keep_looking(self) -> None:
         cost = 0.0
