@@ -14,6 +14,9 @@ class Command(NamedTuple):
     in_htcondor: bool = False
 
 
+# They run a scheduler, or need to share files or processes with one.
+LINUX_ONLY = ("up", "down", "server", "submit_dag", "dagman", "mpirun")
+
 COMMANDS: dict[str, Command] = {
     "run": Command("kuntur.cli.run:main", "Submit a file, show its progress and report what failed"),
     "submit": Command("kuntur.cli.submit:main", "Queue the jobs of a submit file", in_htcondor=True),

@@ -5,7 +5,7 @@ import os
 import sys
 from importlib import import_module
 
-from kuntur.cli.commands import COMMANDS
+from kuntur.cli.commands import COMMANDS, LINUX_ONLY
 from kuntur.cli.flags import suggestion
 from kuntur.errors import KunturError
 
@@ -48,6 +48,11 @@ def _dispatch(argv: list[str]) -> int:
     name = "version" if name in _VERSION else name.removeprefix("condor_")
     if name not in COMMANDS:
         raise KunturError(f"There is no command {name!r}.{suggestion(name, COMMANDS)} See `kuntur help`.")
+    if name in LINUX_ONLY and sys.platform == "win32":
+        raise KunturError(
+            f"`kuntur {name}` works only on Linux. On Windows, join a pool with `kuntur worker`, "
+            "or use one by setting KUNTUR_POOL."
+        )
     module, function = COMMANDS[name].target.split(":")
     status: int = getattr(import_module(module), function)(arguments)
     return status

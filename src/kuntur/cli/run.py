@@ -17,8 +17,10 @@ from kuntur.client.connection import NoPool
 from kuntur.client.pool import Pool, Submission, connect
 from kuntur.client.submit import submit_file
 from kuntur.errors import KunturError
-from kuntur.protocol.api import Progress
+from kuntur.protocol.api import Act, JobId, JobQuery, LogBacklog, LogQuery, Progress, Selection
 from kuntur.protocol.jobs import ClusterSpec, Status
+from kuntur.protocol.paths import to_posix
+from kuntur.system import native
 
 SYNTAX = Syntax(
     "run",
@@ -63,7 +65,9 @@ def main(argv: list[str]) -> int:
             progress = watch.until_settled()
             seconds = time.monotonic() - started
             troubles = watch.patiently(lambda: run_summary.gather(pool, clusters))
-        _await_logs(specs)
+        _await_logs(pool, specs)
+        if not native.RUNS_SCHEDULERS:
+            _collect(pool, clusters)
     except KeyboardInterrupt:
         advise(f"\nThe jobs are still queued.\n  Watch them:  kuntur q {ids}\n  Remove them: kuntur rm {ids}")
         return EXIT_INTERRUPTED
@@ -134,13 +138,33 @@ def _counts(queued: Mapping[Status, int], total: int, failed: int) -> Counts:
     return Counts(done=total - running - idle - held, running=running, idle=idle, held=held, failed=failed)
 
 
-def _await_logs(specs: list[ClusterSpec]) -> None:
+def _collect(pool: Pool, clusters: list[int]) -> None:
+    """Brings back what spooled jobs have left, and then lets those that have completed leave the queue."""
+    from kuntur.client.spool import fetch_outputs
+
+    found = list(pool.jobs(JobQuery(Selection([JobId(cluster) for cluster in clusters]))))
+    fetch_outputs(pool.connection, found)
+    completed = (rows for rows in found if rows.shared["JobStatus"] == str(Status.COMPLETED))
+    if ids := [JobId(rows.cluster, proc) for rows in completed for proc in rows.procs()]:
+        pool.act(Act("remove", Selection(ids)))
+
+
+def _await_logs(pool: Pool, specs: list[ClusterSpec]) -> None:
     """Whatever runs next may read the job log, but a log that is stuck must not keep it from running."""
+
+    def ask(path: str, spooled: int) -> LogBacklog:
+        if spooled:
+            return pool.log_backlog(LogQuery(engine.quote(to_posix(path)), spooled))
+        return log_backlog(path, LOG_SECONDS)
+
     deadline = time.monotonic() + LOG_SECONDS
-    for text in {spec.ad["UserLog"] for spec in specs if "UserLog" in spec.ad}:
+    logged = (spec for spec in specs if "UserLog" in spec.ad)
+    for text, spooled in {
+        (spec.ad["UserLog"], 0 if native.RUNS_SCHEDULERS else spec.cluster) for spec in logged
+    }:
         if not isinstance(path := engine.evaluate(engine.parse(text)), str):
             continue
-        while (backlog := log_backlog(path, LOG_SECONDS)).entries:
+        while (backlog := ask(path, spooled)).entries:
             if backlog.error or time.monotonic() >= deadline:
                 _warn(f"The job log {path} is not complete yet. {backlog.error}".rstrip())
                 break

@@ -1,6 +1,6 @@
 """The report that closes `kuntur run`: which jobs did not succeed, why, and what to do next."""
 
-import os
+import posixpath
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice
@@ -144,7 +144,7 @@ def _cause(job: Record) -> Cause:
 
 def _example(job: Record, proc: int, cause: Cause) -> Example:
     reason = job.string({"held": "HoldReason", "removed": "RemoveReason"}.get(cause.kind, ""))
-    stderr = os.path.join(job.string("Iwd"), job.string("Err") or os.devnull)
+    stderr = posixpath.join(job.string("Iwd"), job.string("Err") or "/dev/null")
     failed = job.string("FailedNodes").split(",")
     if cause.kind == "nodes":
         outcomes = re.split(r"; (?=Node [0-9]+ on )", job.string("NodeOutcomes"))

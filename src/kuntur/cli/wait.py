@@ -7,12 +7,17 @@ import sys
 import time
 from collections.abc import Mapping
 from contextlib import closing
+from typing import TYPE_CHECKING
 
 from kuntur.cli.backlog import log_backlog
 from kuntur.cli.flags import Arguments, Flag, Syntax
 from kuntur.cli.terminal import advise, printable, write
 from kuntur.errors import KunturError
 from kuntur.joblog.reader import LoggedEvent, LogReader
+from kuntur.system import native
+
+if TYPE_CHECKING:
+    from kuntur.client.spooled_log import SpooledLog
 
 SYNTAX = Syntax(
     "wait",
@@ -55,6 +60,7 @@ class _Jobs:
         self.enough = arguments.integer("num", least=1)
         self.submitted = self.ended = 0
         self.log_has_events = False
+        self._clusters: set[int] = set()
         self._unfinished: set[tuple[int, ...]] = set()
         self._echo, self._status = arguments.has("echo"), arguments.has("status")
 
@@ -78,12 +84,22 @@ class _Jobs:
             has_news = self.log_has_events = True
             for event in events:
                 job = event[1:4]
+                self._clusters.add(event.cluster)
                 if job[: len(self.wanted)] == self.wanted:
                     self._note(event, job)
                     if self.enough and self.are_done:
                         return True
             sys.stdout.flush()
         return has_news
+
+    def follow(self, log: "SpooledLog") -> bool:
+        """Whether the log has yet to mention some cluster. A removed cluster's last events are lost."""
+        log.refresh({job[0] for job in self._unfinished})
+        if log.gone:
+            ended = {job for job in self._unfinished if job[0] in log.gone}
+            self._unfinished -= ended
+            self.ended += len(ended)
+        return not log.queued <= self._clusters
 
     def _note(self, event: LoggedEvent, job: tuple[int, ...]) -> None:
         if event.code == _SUBMITTED:
@@ -158,7 +174,7 @@ def main(argv: list[str]) -> int:
 
 def _follow(path: str, jobs: _Jobs, seconds: float) -> bool:
     """Whether the jobs were done in time."""
-    patience = _Patience(path, seconds)
+    patience, spooled = _Patience(path, seconds), _spooled_log(path)
     while not os.path.exists(path) and patience.expects_entries():
         if not patience.pause():
             return False
@@ -170,7 +186,8 @@ def _follow(path: str, jobs: _Jobs, seconds: float) -> bool:
         while True:
             if jobs.catch_up(reader):
                 patience.last_news = time.monotonic()
-            if jobs.are_done and (jobs.are_all_known or not patience.expects_entries()):
+            is_behind = spooled is not None and jobs.follow(spooled)
+            if jobs.are_done and not is_behind and (jobs.are_all_known or not patience.expects_entries()):
                 # The last entries may have landed between the reading and the pool's answer.
                 if not jobs.are_all_known:
                     jobs.catch_up(reader)
@@ -178,6 +195,16 @@ def _follow(path: str, jobs: _Jobs, seconds: float) -> bool:
                     return True
             if not patience.pause(jobs.left):
                 return False
+
+
+def _spooled_log(path: str) -> "SpooledLog | None":
+    """No pool can write to a file on a machine that cannot run one."""
+    if native.RUNS_SCHEDULERS or "KUNTUR_POOL" not in os.environ:
+        return None
+    from kuntur.client.pool import connect
+    from kuntur.client.spooled_log import SpooledLog
+
+    return SpooledLog(connect(), path)
 
 
 def _refuse_other_files(path: str) -> None:

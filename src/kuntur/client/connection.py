@@ -14,7 +14,7 @@ from msgspec import json
 from kuntur.errors import KunturError
 from kuntur.protocol.api import PoolInfo, Refusal
 from kuntur.protocol.transfer import Endpoint
-from kuntur.system import sockets
+from kuntur.system import native, sockets
 from kuntur.system.home import Home
 
 T = TypeVar("T")
@@ -52,6 +52,10 @@ class Connection:
     def from_environment(cls) -> "Connection":
         if text := os.environ.get("KUNTUR_POOL"):
             return cls.to_remote(text, "KUNTUR_POOL")
+        if not native.RUNS_SCHEDULERS:
+            raise KunturError(
+                "No pool can run on Windows. Set KUNTUR_POOL to what `kuntur token` prints on the server."
+            )
         return cls.to_home(Home.from_environment())
 
     @classmethod

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from kuntur.client.connection import RESTART_SECONDS, Connection
 from kuntur.protocol import api
 from kuntur.protocol.jobs import Ad, ClusterSpec, JobRows
+from kuntur.system import native
 
 if TYPE_CHECKING:
     from kuntur.client.following import Feed
@@ -24,7 +25,7 @@ class Pool:
 
     def submission(self, *, spool: bool = False) -> "Submission":
         """With `spool`, the jobs' input files are sent to the pool along with them."""
-        return Submission(self.connection, spool)
+        return Submission(self.connection, spool or not native.RUNS_SCHEDULERS)
 
     def jobs(self, query: api.JobQuery) -> Iterator[JobRows]:
         return self.connection.stream("/v1/jobs", query, JobRows)

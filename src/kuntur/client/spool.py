@@ -1,6 +1,7 @@
 """Sends the inputs of spooled jobs to the pool, and brings their outputs back."""
 
 import os
+import posixpath
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -12,13 +13,16 @@ from msgspec.structs import replace
 from kuntur.classad.engine import TextScope
 from kuntur.client.connection import Connection
 from kuntur.core import files, spool
+from kuntur.core.windows.submissions import with_posix_paths
 from kuntur.errors import KunturError
 from kuntur.protocol import api
 from kuntur.protocol.jobs import SPOOLED, Ad, ClusterSpec, JobRows
 from kuntur.protocol.transfer import Done, Failed, File, Folder, WriteOutputs
+from kuntur.system import native
 from kuntur.transfer import outputs
 from kuntur.transfer.connect import Opened, open_transfer
 from kuntur.transfer.errors import FileError, blaming
+from kuntur.transfer.names import name_check
 from kuntur.transfer.receiving import Writer, write_stream
 from kuntur.transfer.sending import Listing, send_stream
 from kuntur.transfer.temporaries import Temporaries
@@ -32,12 +36,14 @@ _DECIDE_INPUTS = {"iwd", "cmd", "in", "transferin", "transferinput", "transferex
 
 def send_inputs(connection: Connection, key: str, cluster: ClusterSpec) -> ClusterSpec:
     """Each file travels once, however many jobs use it. Returns the cluster as it must be submitted."""
+    if native.HAS_WINDOWS_NAMES:
+        cluster = with_posix_paths(cluster)
     sources = dict.fromkeys(source for ad in _distinct_jobs(cluster) for source in _sources(ad))
 
     listing = Listing()
     try:
         for source in sources:
-            listing.add(source, spool.input_name(source))
+            listing.add(native.from_wire(source), spool.input_name(source))
     except FileError as error:
         raise KunturError(f"Failed to spool the input files: {error}. Mend that, and try again.") from None
 
@@ -63,10 +69,15 @@ def fetch_outputs(connection: Connection, jobs: list[JobRows]) -> None:
     for cluster, parts in groupby(jobs, lambda rows: rows.cluster):
         ads = (ad for rows in parts for ad in rows.ads())
         while batch := list(islice(ads, JOBS_PER_TRANSFER)):
-            _fetch_batch(connection, cluster, batch)
+            _fetch_batch(connection, cluster, batch, [int(ad["ProcId"]) for ad in batch])
 
 
-def _fetch_batch(connection: Connection, cluster: int, ads: list[Ad]) -> None:
+def fetch_log(connection: Connection, cluster: int, ad: Ad) -> None:
+    """Adds to the log that this job of the cluster names, and brings no outputs."""
+    _fetch_batch(connection, cluster, [ad], [])
+
+
+def _fetch_batch(connection: Connection, cluster: int, ads: list[Ad], procs: list[int]) -> None:
     def receive(courier: Opened) -> Done | Failed:
         collection = _Collection(ads)
         try:
@@ -77,7 +88,7 @@ def _fetch_batch(connection: Connection, cluster: int, ads: list[Ad]) -> None:
         finally:
             collection.temporaries.discard()
 
-    request = api.SpoolAccess(cluster, procs=[int(ad["ProcId"]) for ad in ads])
+    request = api.SpoolAccess(cluster, procs=procs)
     _transfer(connection, request, receive, f"collect the outputs of cluster {cluster}")
 
 
@@ -115,12 +126,18 @@ class _Collection:
         self._destinations = {proc: files.Destinations(files.plan_files(job)) for proc, job in jobs.items()}
         self._logs = {spool.log_name(path): path for job in jobs.values() if (path := files.log_path(job))}
         self._log_texts: dict[bytes, bytes] = {}
+        self._check_name = name_check()
         self.temporaries = Temporaries(WriteOutputs(0, os.urandom(8).hex()))
 
     def _place(self, name: bytes) -> bytes | None:
         proc, _, name = name.partition(b"/")
         found = self._destinations[proc].of(name) if proc in self._destinations else None
-        return b"\0".join(found) if found else None
+        if found is None:
+            return None
+        chosen, below = found
+        if chosen != files.NULL:
+            self._check_name(_without_drive(posixpath.join(chosen, below)))
+        return b"%s\0%s" % (native.from_wire(chosen), below)
 
     def folder(self, item: Folder) -> None:
         if place := self._place(item.name):
@@ -141,8 +158,14 @@ class _Collection:
     def finish(self) -> None:
         outputs.publish(self.temporaries.sync())
         for path, text in self._log_texts.items():
-            with blaming(path):
+            with blaming(path := native.from_wire(path)):
                 _merge_log(path, text)
+
+
+def _without_drive(path: bytes) -> bytes:
+    """As names that Windows could allow: the colon of a drive is the only one that it does."""
+    path = posixpath.normpath(path).lstrip(b"/")
+    return path[:1] + path[2:] if path[1:3] in (b":", b":/") else path
 
 
 def _merge_log(path: bytes, text: bytes) -> None:

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Iterator
 
-from kuntur.classad.engine import Expr, evaluate, is_true, references
+from kuntur.classad.engine import Expr, evaluate, is_true, parse, references
 from kuntur.core import gpu_mismatch
 from kuntur.core.machine import Offer
 from kuntur.core.matching.groups import Group
 from kuntur.core.values import readable, string
-from kuntur.core.wording import range_of
+from kuntur.core.windows.matching import AS_OWNER, modernised
+from kuntur.core.wording import range_of, some
 from kuntur.protocol.shares import Obstacle
 
 _CONTAINER_OFFERS = {"hascontainer", "hasdocker", "hassingularity"}
@@ -42,13 +43,43 @@ def unsuited(group: Group, job: str, offers: list[Offer], wall: float) -> Obstac
             sentence = (
                 f"requires {part.old_text}, which no machine meets{_what_is_offered(group, part, offers)}"
             )
-            return Obstacle("requirements", readable(sentence), remedy)
+            return Obstacle("requirements", readable(sentence), _replacement(group, job) or remedy)
     if not any(
         group.accepts(offer, wall) and offer.size.covers(group.request(offer, wall)) for offer in offers
     ):
         return Obstacle("requirements", "has requirements that no one machine meets together", remedy)
+    if strangers := _other_accounts(group, offers, wall):
+        return strangers
     sentence = "is turned down by the START expression of every machine that suits it"
     return Obstacle("start", sentence, "`kuntur status -af Machine Start` shows what they accept.")
+
+
+def _replacement(group: Group, job: str) -> str:
+    """For requirements that name Windows, or its processors, as HTCondor did long ago."""
+    old = " && ".join(
+        f"({part.old_text})" if "||" in part.old_text else part.old_text for part in group.conditions
+    )
+    if (new := modernised(old)) == old:
+        return ""
+    return readable(
+        'Every Windows machine now has OpSys == "WINDOWS", and Arch == "X86_64" runs 32-bit programs too. '
+        f"Write that in the submit file, or run: kuntur qedit {job} Requirements '{new}'"
+    )
+
+
+def _other_accounts(group: Group, offers: list[Offer], wall: float) -> Obstacle | None:
+    suitable = [offer for offer in offers if group.accepts(offer, wall)]
+    others = [
+        offer for offer in suitable if not is_true(evaluate(parse(AS_OWNER), offer, group.ad, now=wall))
+    ]
+    if len(others) < len(suitable):
+        return None
+    accounts = some(sorted({string(offer, "workeraccount") for offer in others}), " or ")
+    return Obstacle(
+        "start",
+        readable(f"has run_as_owner, and its Windows machines run jobs as {accounts}, not {group.owner}"),
+        "Submit it without run_as_owner, or start a worker there under its owner's account.",
+    )
 
 
 def _no_runtime(offers: list[Offer]) -> Obstacle:

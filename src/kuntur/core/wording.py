@@ -1,6 +1,5 @@
 """Phrases that logs, hold reasons, mail and `why` share."""
 
-import signal
 from collections.abc import Collection
 from datetime import UTC, datetime
 
@@ -9,11 +8,12 @@ from kuntur.core import values
 from kuntur.core.clock import Now
 from kuntur.core.job import Job, Scalar
 from kuntur.protocol.joblog import Exit
+from kuntur.protocol.signals import Signal
 from kuntur.units import size
 
 VALUES_SHOWN = 4
 
-_SIGNALS = {number.value: f" ({number.name})" for number in signal.Signals}
+_SIGNALS = {number.value: f" ({number.name})" for number in Signal}
 _PLURALS = {
     "was": "were",
     "is": "are",

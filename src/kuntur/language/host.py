@@ -45,10 +45,14 @@ class Host:
             return str(self.user_id())
 
     def user_id(self) -> int:
-        return 0 if sys.platform == "win32" else os.getuid()
+        if sys.platform == "win32":
+            return 0
+        return os.getuid()
 
     def processor(self) -> str:
-        return os.environ["PROCESSOR_ARCHITECTURE"] if sys.platform == "win32" else os.uname().machine
+        if sys.platform == "win32":
+            return os.environ["PROCESSOR_ARCHITECTURE"]
+        return os.uname().machine
 
     def release(self) -> Mapping[str, str]:
         """The fields of os-release, where there is one."""

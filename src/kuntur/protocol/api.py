@@ -197,9 +197,10 @@ class Draining(Struct, frozen=True):
 
 
 class LogQuery(Request, frozen=True):
-    """`path` is the absolute path of a job log, as ClassAd string text."""
+    """`path` is the absolute path of a job log, as ClassAd string text. A `spooled` cluster has its own."""
 
     path: str
+    spooled: int = 0
 
 
 class LogBacklog(Struct, frozen=True):

@@ -3,7 +3,7 @@
 from kuntur import __version__
 
 # Tools compare this number to decide which features to use.
-CONDOR_VERSION = f"$CondorVersion: 25.7.2 2026-12-25 BuildID: Kuntur {__version__} $"
+CONDOR_VERSION: str = f"$CondorVersion: 25.7.2 2026-12-25 BuildID: Kuntur {__version__} $"
 
 # Raised whenever a worker and a scheduler of different releases could misunderstand each other.
 PROTOCOL = 2

@@ -10,7 +10,17 @@ from msgspec.structs import replace
 
 from kuntur import __version__
 from kuntur.classad.engine import TextScope, evaluate, is_true, parse
-from kuntur.core import actions, admission, analysis, editing, enforcement, sessions, spool_access, values
+from kuntur.core import (
+    actions,
+    admission,
+    analysis,
+    editing,
+    enforcement,
+    sessions,
+    spool,
+    spool_access,
+    values,
+)
 from kuntur.core.job import Job
 from kuntur.core.selection import Ranges, Selector, first_of, project, walk
 from kuntur.core.why import Inquiry
@@ -206,6 +216,11 @@ class JobRoutes:
     async def _log_backlog(self, call: Call[api.LogQuery]) -> api.LogBacklog:
         caller, query = call.caller, call.body
         path = values.raw(values.string(TextScope({"path": query.path}), "path"))
+        if query.spooled:
+            path = b"%s/%s" % (
+                spool.folder(self._engine.state.settings.spool, query.spooled),
+                spool.log_name(path),
+            )
         log = self._engine.state.outbox.logs.get(LogKey(caller.user, path))
         return await self._reply(api.LogBacklog(log.backlog, log.error) if log else api.LogBacklog(0))
 

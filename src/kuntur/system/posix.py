@@ -41,8 +41,8 @@ def below(folder: bytes, name: bytes = b"") -> bytes:
 
 
 def to_wire(path: str) -> str:
-    """An absolute path as ads have it."""
-    return path
+    """The absolute path, as ads have it."""
+    return os.path.abspath(path)
 
 
 def from_wire(path: bytes) -> bytes:

@@ -1,6 +1,7 @@
 """Opens connections to a pool, over its Unix socket or over TLS with a pinned certificate."""
 
 import socket
+from contextlib import suppress
 
 from kuntur.protocol.transfer import Endpoint
 from kuntur.system import native
@@ -8,12 +9,7 @@ from kuntur.system.native import short_path as short_path
 
 CONNECT_SECONDS = 15.0
 # Probes tell a reader that the other end gave up during an outage, which it would otherwise sit out.
-_TCP_OPTIONS = {
-    socket.TCP_NODELAY: 1,
-    socket.TCP_KEEPIDLE: 10,
-    socket.TCP_KEEPINTVL: 5,
-    socket.TCP_KEEPCNT: 22,
-}
+_TCP_OPTIONS = {"TCP_NODELAY": 1, "TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 22}
 
 
 class WrongCertificate(OSError):
@@ -31,7 +27,8 @@ def dial(endpoint: Endpoint, preamble: bytes = b"") -> socket.socket:
         if not endpoint.path:
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
             for option, value in _TCP_OPTIONS.items():
-                connection.setsockopt(socket.IPPROTO_TCP, option, value)
+                with suppress(AttributeError, OSError):  # Not every Windows has them all.
+                    connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
         if preamble:
             connection.sendall(preamble)
         if endpoint.path:

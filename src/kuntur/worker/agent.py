@@ -24,7 +24,6 @@ from kuntur.worker.run_log import RunLog
 from kuntur.worker.sandboxes import Answer, Sandbox, Sandboxes
 from kuntur.worker.shipping import Shipping
 from kuntur.worker.snapshots import Snapshots
-from kuntur.worker.tenants import Tenants
 
 TICK_SECONDS = 0.25
 LAST_MEASURE_SECONDS = 30.0
@@ -41,7 +40,7 @@ class Agent:
         shipping: Shipping,
         sandboxes: Sandboxes,
         results: list[core.Tenancy],
-        tenants: Tenants,
+        tenants: native.Tenants,
         amenities: Amenities,
         run_log: RunLog,
         containers: Containers,

@@ -14,13 +14,13 @@ from kuntur.protocol import link as wire
 from kuntur.protocol import transfer
 from kuntur.protocol.link import Cause, Hold, HoldCode
 from kuntur.protocol.porter import SAVED_STREAMS
+from kuntur.system.native import boot_time
 from kuntur.worker.amenities import Amenities
 from kuntur.worker.containers.runs import Containers
-from kuntur.worker.keeper.processes import boot_time
+from kuntur.worker.native import Tenants, adapt
 from kuntur.worker.sandboxes import Answer, Sandbox, Sandboxes, ad_file
 from kuntur.worker.shipping import Shipping
 from kuntur.worker.snapshots import Snapshots
-from kuntur.worker.tenants import Tenants
 
 # One at each heartbeat.
 CREATION_TRIES = 3
@@ -78,8 +78,9 @@ class Preparation:
             self._sandboxes.create(sandbox, self._slot_ad(order))
             if order.ticket:
                 files.plan_files(sandbox.job)
-            sandbox.program = plan_program(order, sandbox.job, sandbox.place)
-            sandbox.program.environment.update(gpus.environment(self.machine, order.allocation.devices))
+            program = plan_program(order, sandbox.job, sandbox.place)
+            program.environment.update(gpus.environment(self.machine, order.allocation.devices))
+            sandbox.program = adapt(program, sandbox.job)
             self._amenities.provide(sandbox.program.environment, order, sandbox.job)
             sandbox.image = containers.image_of(sandbox.job, sandbox.program, order.ticket is not None)
         return sandbox

@@ -115,6 +115,8 @@ def _pool_to_join(
     home: Home, name: str, arguments: Arguments, argv: list[str]
 ) -> tuple[Endpoint, str | None]:
     if arguments.operands == ["local"]:
+        if not native.RUNS_SCHEDULERS:
+            raise WORKER.error("No pool can run on Windows. Give the string that `kuntur invite` prints.")
         return Endpoint(path=os.fsencode(home.socket)), None
     for given in arguments.operands:
         text = sys.stdin.readline() if given == "-" else given

@@ -1,7 +1,6 @@
 """The personal pool: a scheduler and a worker on this machine, in the background."""
 
 import os
-import signal
 import sys
 import time
 from collections.abc import Callable
@@ -11,6 +10,7 @@ from kuntur.cli.flags import Flag, Syntax
 from kuntur.client import personal
 from kuntur.client.pool import Pool, connect
 from kuntur.errors import KunturError
+from kuntur.protocol.signals import Signal
 from kuntur.system.home import Home
 
 POLL_SECONDS = 0.02
@@ -19,9 +19,9 @@ SAVE_SECONDS = 300.0
 EXIT_SECONDS = 10.0
 # The second signal kills the jobs that still run, but lets checkpoints be sent.
 WORKER_STEPS = [
-    (signal.SIGTERM, VACATE_SECONDS),
-    (signal.SIGUSR1, SAVE_SECONDS),
-    (signal.SIGQUIT, EXIT_SECONDS),
+    (Signal.SIGTERM, VACATE_SECONDS),
+    (Signal.SIGUSR1, SAVE_SECONDS),
+    (Signal.SIGQUIT, EXIT_SECONDS),
 ]
 
 CPUS = Flag("cpus", "N", "Offer N CPUs (default: NUM_CPUS, or all of this machine's)")
@@ -78,22 +78,22 @@ def down(argv: list[str]) -> int:
     home = Home.from_environment()
     # The supervisor goes first, so that it restarts nothing, and the scheduler last, to hear the worker out.
     stopped = [
-        _stop(home, "pool", [(signal.SIGKILL, EXIT_SECONDS)]),
+        _stop(home, "pool", [(Signal.SIGKILL, EXIT_SECONDS)]),
         _stop(home, "worker", WORKER_STEPS),
         _stop(home.head, "worker", WORKER_STEPS),
-        _stop(home, "scheduler", [(signal.SIGTERM, EXIT_SECONDS)]),
+        _stop(home, "scheduler", [(Signal.SIGTERM, EXIT_SECONDS)]),
     ]
     print("The pool has stopped." if any(stopped) else f"No pool is running in {home.path}.", file=sys.stderr)
     return 0
 
 
-def _stop(home: Home, role: str, steps: list[tuple[signal.Signals, float]]) -> bool:
+def _stop(home: Home, role: str, steps: list[tuple[Signal, float]]) -> bool:
     if (pid := personal.holder(home, role)) is None:
         return False
-    for number, seconds in (*steps, (signal.SIGKILL, EXIT_SECONDS)):
+    for number, seconds in (*steps, (Signal.SIGKILL, EXIT_SECONDS)):
         with suppress(ProcessLookupError):
             os.kill(pid, number)
-            os.kill(pid, signal.SIGCONT)
+            os.kill(pid, Signal.SIGCONT)
         if _wait(lambda: personal.holder(home, role) != pid, seconds):
             return True
     raise KunturError(f"The {role} (process {pid}) will not die. Is a file system hanging?")

@@ -1,7 +1,6 @@
 """Calls into Windows's libraries."""
 
 import ctypes
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from ctypes.wintypes import BOOL, DWORD, HANDLE, LONG
@@ -11,7 +10,6 @@ from typing import Any
 Function = Callable[..., Any]
 POINTER = ctypes.c_void_p
 
-assert sys.platform == "win32"
 
 _INVALID_HANDLE = HANDLE(-1).value
 

@@ -5,17 +5,15 @@ import errno
 import msvcrt
 import os
 import stat
-import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from ctypes.wintypes import BOOL, DWORD, HANDLE, LPCWSTR
 from typing import TypeVar
 
+from kuntur.protocol import paths
 from kuntur.system.windows import api
 from kuntur.system.windows.api import POINTER
-
-assert sys.platform == "win32"
 
 _T = TypeVar("_T")
 
@@ -156,16 +154,11 @@ def below(folder: bytes, name: bytes = b"") -> bytes:
 
 
 def to_wire(path: str) -> str:
-    r"""`C:\a` becomes `/C:/a`, and `\\server\share` becomes `/UNC/server/share`."""
-    literal = os.fsdecode(below(os.fsencode(os.path.abspath(path))))
-    return "/" + literal.removeprefix(_LITERAL).replace("\\", "/")
+    return paths.to_posix(os.path.abspath(path))
 
 
 def from_wire(path: bytes) -> bytes:
-    """Any other path is left as it is."""
-    if path.startswith(b"/UNC/"):
-        return b"\\" + path[4:].replace(b"/", b"\\")
-    return path[1:].replace(b"/", b"\\") if path[:1] + path[2:3] == b"/:" else path
+    return paths.to_windows(path) or path
 
 
 def make_private_folder(path: str) -> None:

@@ -3,13 +3,10 @@
 import ctypes
 import errno
 import os
-import sys
 from ctypes.wintypes import BOOL, HANDLE
 
 from kuntur.protocol.keeper import Account
 from kuntur.system.windows import api
-
-assert sys.platform == "win32"
 
 RUNS_SCHEDULERS = False
 

@@ -14,11 +14,9 @@ from ctypes.wintypes import BOOL, DWORD, HANDLE
 
 from kuntur.system.windows import api
 
-assert sys.platform == "win32"
-
 NO_SIGNAL = 0
 
-_NO_SCHEDULER = "no scheduler runs on Windows. Set KUNTUR_POOL to what `kuntur token` prints on the pool's"
+_NO_SCHEDULER = "no scheduler runs on Windows"
 _LOOPBACK = "127.0.0.1"
 # The size of WSAPROTOCOL_INFOW, which is what `socket.share` returns.
 _SHARE_BYTES = 628

@@ -120,7 +120,7 @@ def _read(sandbox: Sandbox, name: bytes) -> bytes:
     """The job could have put a link or a pipe in the file's place."""
     account = sandbox.place.account
     with suppress(OSError):
-        flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+        flags = os.O_RDONLY | native.NO_FOLLOW | native.NO_WAIT
         with open(os.open(os.path.join(sandbox.control, name), flags), "rb") as file:
             found = os.fstat(file.fileno())
             if stat.S_ISREG(found.st_mode) and (account is None or found.st_uid == account.uid):

@@ -45,7 +45,9 @@ class Runtime(Struct, frozen=True):
 
     def command(self, account: Account | None, *words: str) -> list[str]:
         """Apptainer refuses a uid that has no name. In a user namespace of its own, it goes by root's."""
-        from kuntur.system import accounts  # Not on Windows, which loads this module but has no runtime.
+        if sys.platform != "linux":
+            raise AssertionError("only Linux finds a runtime")
+        from kuntur.system import accounts
 
         is_nameless = accounts.home_of(account.uid if account else os.geteuid()) is None
         return [*(["unshare", "--map-root-user"] if is_nameless else []), self.path, "--quiet", *words]

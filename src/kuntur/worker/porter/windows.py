@@ -4,14 +4,11 @@ Windows tells only by refusing to open it, and the question would make the job's
 met. So it is asked only while the job is paused. The answer is about any process, and any mapping.
 """
 
-import sys
 import time
 from typing import NamedTuple
 
 from kuntur.protocol.porter import Look, Stamp
 from kuntur.system import native
-
-assert sys.platform == "win32"
 
 # A gap between two writes is looked for by pausing the job this often.
 GLANCE_SECONDS = 0.25

@@ -1,0 +1,20 @@
+"""Which jobs a Windows machine turns down, and what to tell their owners."""
+
+import re
+
+# A worker on Windows has one account, and cannot log anybody else on.
+AS_OWNER = "(TARGET.RunAsOwner =!= true || TARGET.Owner == MY.WorkerAccount)"
+
+_OLD_SPELLINGS = {
+    r'substr\s*\(\s*((?:TARGET\.)?OpSys)\s*,\s*0\s*,\s*[1-5]\s*\)\s*==\s*"WINNT"': r'\1 == "WINDOWS"',
+    r'(\bOpSys\s*=\??=\s*)"WINNT\d*"': r'\1"WINDOWS"',
+    r'(\bregexp\s*\(\s*"\^?)WINNT[^"]*"': r'\1WINDOWS"',
+    r'(\bArch\s*=\??=\s*)"INTEL"': r'\1"X86_64"',
+}
+
+
+def modernised(requirements: str) -> str:
+    """With today's names for Windows and for the processors that run 32-bit programs."""
+    for old, new in _OLD_SPELLINGS.items():
+        requirements = re.sub(old, new, requirements, flags=re.IGNORECASE)
+    return requirements
