@@ -140,7 +140,7 @@ def test_on_the_network_it_speaks_only_tls_and_passes_metrics_on(net):
     assert visitor.origin.startswith("https://127.0.0.2:") and "fingerprint" in said.stderr
     assert "Secure" in visitor.welcome.headers["Set-Cookie"]
     assert "No machine is connected" in visitor.read("/machines")
-    token = re.search(r"[0-9a-f]+\.[0-9a-f]{40}", server.run("token", "--metrics").stdout)[0]
+    token = re.search(r"[0-9a-f]+\.[0-9a-f]{40}", server.run("token", "--metrics", "pool.crt").stdout)[0]
     assert "kuntur_jobs" in visitor.send("GET", "/metrics", Authorization=f"Bearer {token}").body
     assert " browser " in server.run("token", "--list").stdout
     visitor.address = visitor.address._replace(scheme="http")

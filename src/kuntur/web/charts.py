@@ -70,11 +70,8 @@ def progress(counts: Counts) -> list[Box]:
 def _round_up(value: float) -> float:
     """To a number whose half is round too."""
     power = 10 ** math.floor(math.log10(max(value, 1)))
-    return next(
-        float(step * power)
-        for step in (1, 2, 3, 4, 6, 8, 10)
-        if step * power >= max(value, 2) and step * power % 2 == 0
-    )
+    tops = (tenths * power // 10 for tenths in (10, 12, 16, 20, 30, 40, 60, 80, 100))
+    return next(top for top in tops if top >= max(value, 2) and top % 2 == 0)
 
 
 def _time_ticks(start: float, end: float) -> list[Tick]:

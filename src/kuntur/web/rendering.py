@@ -3,7 +3,6 @@
 from aiohttp import web
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from kuntur.core import wording
 from kuntur.protocol.api import JobId
 from kuntur.units import period, size
 from kuntur.web import charts, graph, text
@@ -32,7 +31,7 @@ class Renderer:
             "charts": charts,
             "graph": graph,
             "edition": edition,
-            "of_jobs": wording.of_jobs,
+            "of_jobs": text.of_jobs,
             "JobId": JobId,
             "spell_seconds": text.duration,
             "spell_mebibytes": mebibytes,

@@ -6,6 +6,7 @@ import time
 
 from markupsafe import Markup, escape
 
+from kuntur.core import wording
 from kuntur.protocol.api import Finding
 from kuntur.units import period
 
@@ -43,6 +44,11 @@ def remedy(text: str, finding: Finding) -> Markup:
         else f"{cluster} -constraint {shlex.quote(finding.constraint)}"
     )
     return with_code(sentence(text, "").replace("JOBS", jobs))
+
+
+def of_jobs(count: int, phrase: str) -> str:
+    """Takes a phrase that completes "The job ..."."""
+    return wording.of_jobs(count, phrase if count == 1 else phrase.replace("is held: it ", "is held: each ", 1))
 
 
 def sentence(text: str, stop: str = ".") -> str:

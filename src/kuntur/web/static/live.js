@@ -163,4 +163,5 @@ addEventListener("keydown", (event) => {
     field.focus();
   }
 });
+document.querySelector("footer form")?.addEventListener("submit", () => localStorage.removeItem("base"));
 findSession();
