@@ -27,7 +27,7 @@ GREETING = Greeting("pool", kuntur.__version__, PROTOCOL, 1000.0, "user")
 
 def examine(pool, *arguments):
     """What is said of each topic, by level."""
-    result = pool.run("doctor", *arguments, check=False)
+    result = pool.run("doctor", "-timeout", 60, *arguments, check=False)
     said = {"ok": {}, "note": {}, "PROBLEM": {}}
     for line in result.stdout.split("\n\n")[0].splitlines():
         if not line.startswith(" "):
@@ -42,17 +42,15 @@ def problems(pool, *arguments):
     return examine(pool, *arguments)["PROBLEM"]
 
 
-def test_a_sound_pool(pool):
-    until(lambda: get(pool, "/v1/checkup")[1].count('"stuck_logs":[]'), "earlier tests' logs")
-    said = examine(pool, "-timeout", 60)
-    assert said["PROBLEM"] == {}
-    topics = {"pool", "version", "health", "machines", "store", "disk", "descriptors"}
+def test_a_sound_pool(own_pool):
+    said = until(lambda: not (said := examine(own_pool))["PROBLEM"] and said, "a clean bill of health")
+    topics = {"pool", "version", "health", "machines", "containment", "store", "disk", "descriptors"}
     assert topics <= said["ok"].keys() | said["note"].keys()
 
 
 def test_a_home_with_nothing_but_a_mistake_is_left_as_it_is(tmp_path):
     write(tmp_path / "config", "NUM_CPUS = many\n")
-    found = problems(LivePool(tmp_path), "-timeout", 60)
+    found = problems(LivePool(tmp_path))
 
     assert "kuntur up" in found["home"]
     assert "config:1" in found["configuration"]
@@ -143,7 +141,9 @@ def test_a_worker_a_client_and_an_invite(net, tmp_path):
     assert list(problems(worker)) == ["access", "worker"]
 
     os.kill(server.child.pid, signal.SIGSTOP)
-    assert f"kill -CONT {server.child.pid}" in problems(server, "-timeout", 1)["pool"]
+    assert f"kill -CONT {server.child.pid}" in until(
+        lambda: problems(server, "-timeout", 1).get("pool"), "it"
+    )
     server.kill()
     said = examine(worker)
     assert f"Nothing listens at {net.address}" in said["PROBLEM"]["pool"]

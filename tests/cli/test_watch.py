@@ -1,5 +1,6 @@
 """`kuntur watch` and `condor_watch_q`: their layout and conditions, and then real pools and terminals."""
 
+import re
 import shlex
 import signal
 from pathlib import Path
@@ -148,9 +149,8 @@ def test_on_a_terminal_through_a_resize_a_restart_and_a_dag(own_pool):
     pool.submit(waiter + 'My.JobBatchName = "a\x1b[31mb"\nqueue 2')
     pool.submit(TRUE + "request_cpus = 999\nlog =\nqueue 1000000")
     with Terminal([*KUNTUR, "watch", "-interval", 0.1], columns=120, env=pool.env) as terminal:
-        screen = terminal.wait_for(lambda text: " in " in text.partition("\n2 true")[0])
-        assert r"1 a\x1b[31mb [" in screen
-        assert "1,000,000 jobs cannot run here" in screen
+        terminal.wait_for(lambda text: re.search(r"\n1 a\\x1b\[31mb +\[#+=+\] .* in \d+ ", text))
+        terminal.wait_for("1,000,000 jobs cannot run here")
         assert not terminal.echoes
 
         terminal.resize(40, 12)
@@ -161,10 +161,7 @@ def test_on_a_terminal_through_a_resize_a_restart_and_a_dag(own_pool):
         write("two.dag", 'JOB a node.sub\nVARS a n="0"\nJOB b node.sub\nVARS b n="1"\nPARENT a CHILD b\n')
         pool.run("submit_dag", "two.dag")
         pool.run("rm", 2)
-        screen = terminal.wait_for(
-            lambda text: any("(nodes)" in row and "#=" in row for row in text.split("\n"))
-        )
-        assert screen.count("] ") == 3
+        terminal.wait_for(lambda text: re.search(r"\(nodes\) +\[#+=+\]", text) and text.count("] ") == 3)
 
         Path("go").touch()
         assert terminal.exit_status() == 0

@@ -37,8 +37,7 @@ def test_a_job_moves_the_metrics_by_what_it_did(pool):
     assert growth("transfer_bytes_total files in") >= 70_000
     assert growth("start_latency_seconds_count") == 1
     assert growth("commit_latency_seconds_count") >= 3
-    until(lambda: not scrape(pool)["log_backlog_entries"], "the log to be written")
-    assert get(pool, "/health") == (200, '{"status":"ok"}')
+    until(lambda: get(pool, "/health") == (200, '{"status":"ok"}'), "good health")
 
 
 def test_the_manual_lists_every_metric(pool):
@@ -54,7 +53,7 @@ def test_a_stopped_scheduler_shows_as_lag_and_a_stopped_courier_fails_the_health
         own_pool.process("scheduler"),
         until(lambda: own_pool.process("courier"), "a courier"),
     )
-    assert get(own_pool, "/health")[0] == 200
+    until(lambda: get(own_pool, "/health")[0] == 200, "good health")
     courier.suspend()
     try:
         scheduler.suspend()
