@@ -37,6 +37,7 @@ def document(shared_pool):
     return json.loads(get(shared_pool, "/v1/openapi.json")[1])
 
 
+@pytest.mark.lab
 def test_the_document_is_valid(document):
     OpenAPIV31SpecValidator(document).validate()
     assert document["components"]["schemas"]["Submit"]["description"].startswith("Queues all of the clusters")

@@ -5,6 +5,7 @@ from typing import TextIO
 
 from kuntur.protocol.views import Counts, Standing
 
+BAR_WIDTH = 30
 # The marks are those of HTCondor's condor_watch_q.
 MARKS: dict[Standing, str] = {"done": "#", "failed": "!", "held": "!", "running": "=", "idle": "-"}
 
@@ -29,7 +30,7 @@ def details(counts: Counts) -> str:
     return ", ".join(f"{count:,} {name}" for name, count in named if count)
 
 
-def plain_line(counts: Counts, width: int = 30) -> str:
+def plain_line(counts: Counts, width: int = BAR_WIDTH) -> str:
     """Here, as wherever progress is a fraction, a job that failed is done too."""
     bar, done = "".join(marks for _, marks in sections(counts, width)), counts.done + counts.failed
     share = done * 100 // max(counts.total, 1)

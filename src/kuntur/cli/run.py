@@ -11,7 +11,7 @@ from kuntur.cli.backlog import log_backlog
 from kuntur.cli.flags import Syntax
 from kuntur.cli.main import EXIT_INTERRUPTED
 from kuntur.cli.pool.personal import ensure_pool
-from kuntur.cli.run_display import Counts, Display, open_display
+from kuntur.cli.run_display import Display, open_display
 from kuntur.cli.terminal import advise, count_of, write
 from kuntur.client.connection import NoPool
 from kuntur.client.pool import Pool, Submission, connect
@@ -20,6 +20,7 @@ from kuntur.errors import KunturError
 from kuntur.protocol.api import Act, JobId, JobQuery, LogBacklog, LogQuery, Progress, Selection
 from kuntur.protocol.jobs import ClusterSpec, Status
 from kuntur.protocol.paths import to_posix
+from kuntur.protocol.views import Counts
 from kuntur.system import native
 
 SYNTAX = Syntax(
@@ -135,7 +136,7 @@ class _Watch:
 def _counts(queued: Mapping[Status, int], total: int, failed: int) -> Counts:
     running = sum(queued.get(s, 0) for s in (Status.RUNNING, Status.TRANSFERRING_OUTPUT, Status.SUSPENDED))
     idle, held = queued.get(Status.IDLE, 0), queued.get(Status.HELD, 0)
-    return Counts(done=total - running - idle - held, running=running, idle=idle, held=held, failed=failed)
+    return Counts(max(total - failed - running - idle - held, 0), failed, running, held, idle)
 
 
 def _collect(pool: Pool, clusters: list[int]) -> None:

@@ -1,31 +1,17 @@
 """The progress that `kuntur run` shows on stderr: a live bar on a terminal, a few lines elsewhere."""
 
-import os
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
+from kuntur.cli.progress import BAR_WIDTH, can_redraw, details, plain_line
 from kuntur.cli.terminal import advise
+from kuntur.protocol.views import Counts
 
-BAR_WIDTH = 30
 PLAIN_STEPS = 5
 PLAIN_QUIET_SECONDS_MAX = 300
-
-
-class Counts(NamedTuple):
-    """`done` includes the jobs that `failed`."""
-
-    done: int
-    running: int
-    idle: int
-    held: int
-    failed: int
-
-    def details(self) -> str:
-        named = zip(self._fields[1:], self[1:], strict=True)
-        return ", ".join(f"{count:,} {name}" for name, count in named if count)
 
 
 class Display(Protocol):
@@ -36,7 +22,7 @@ class Display(Protocol):
 
 @contextmanager
 def open_display(total: int) -> Iterator[Display]:
-    if not sys.stderr.isatty() or os.environ.get("TERM") in ("dumb", "unknown"):
+    if not can_redraw(sys.stderr):
         yield PlainDisplay(total)
         return
     display = _LiveDisplay(total)
@@ -53,13 +39,11 @@ class PlainDisplay:
         self._printed_at = 0.0
 
     def update(self, counts: Counts) -> None:
-        step = (counts.done + counts.held) * PLAIN_STEPS // self._total
+        step = (counts.done + counts.failed + counts.held) * PLAIN_STEPS // self._total
         if step == self._step and time.monotonic() - self._printed_at < PLAIN_QUIET_SECONDS_MAX:
             return
         self._step, self._printed_at = step, time.monotonic()
-        bar = ("#" * (counts.done * BAR_WIDTH // self._total)).ljust(BAR_WIDTH, "-")
-        share = f"{counts.done * 100 // self._total:3}%"
-        advise(f"[{bar}] {share} {counts.done:,}/{self._total:,} done  {counts.details()}".rstrip())
+        advise(plain_line(counts))
 
     def say(self, text: str) -> None:
         advise(text)
@@ -83,7 +67,7 @@ class _LiveDisplay:
         self._task = self.progress.add_task("", total=total)
 
     def update(self, counts: Counts) -> None:
-        self.progress.update(self._task, completed=counts.done, description=counts.details())
+        self.progress.update(self._task, completed=counts.done + counts.failed, description=details(counts))
 
     def say(self, text: str) -> None:
         self.progress.console.print(text, markup=False, highlight=False)

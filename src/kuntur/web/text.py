@@ -48,7 +48,9 @@ def remedy(text: str, finding: Finding) -> Markup:
 
 def of_jobs(count: int, phrase: str) -> str:
     """Takes a phrase that completes "The job ..."."""
-    return wording.of_jobs(count, phrase if count == 1 else phrase.replace("is held: it ", "is held: each ", 1))
+    return wording.of_jobs(
+        count, phrase if count == 1 else phrase.replace("is held: it ", "is held: each ", 1)
+    )
 
 
 def sentence(text: str, stop: str = ".") -> str:

@@ -4,6 +4,7 @@ import shutil
 
 from kuntur.classad.engine import quote
 from kuntur.protocol.jobs import Ad
+from kuntur.protocol.monitoring import CONTAINMENT, MEMORY_LIMITS
 from kuntur.protocol.resources import Resources
 from kuntur.protocol.version import CONDOR_VERSION, condor_platform
 from kuntur.settings import Settings
@@ -33,8 +34,11 @@ def capacity(settings: Settings, detected: Resources) -> Resources:
 
 
 def machine_ad(settings: Settings, detected: Resources) -> Ad:
+    containment, memory_limits = native.containment()
     ad = {
         **native.platform_ad(),
+        CONTAINMENT: quote(containment),
+        MEMORY_LIMITS: quote(memory_limits),
         "CondorVersion": quote(CONDOR_VERSION),
         "CondorPlatform": quote(condor_platform()),
         "DetectedCpus": str(detected.cpus),

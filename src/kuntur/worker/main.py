@@ -25,7 +25,7 @@ from kuntur.worker.containers.runs import Containers
 from kuntur.worker.custody import sweep
 from kuntur.worker.equipment import Equipment
 from kuntur.worker.identity import begin_life
-from kuntur.worker.note import leave_note
+from kuntur.worker.note import Note, leave_note
 from kuntur.worker.peeks import Peeks
 from kuntur.worker.reconfiguration import Reconfiguration
 from kuntur.worker.run_log import RunLog
@@ -61,7 +61,7 @@ async def serve(
     lineage = begin_life(home.folder("worker"))
     await sweep(lineage.key)
     execute = _execute_folder(home, settings, lineage.key)
-    leave_note(home, execute)
+    leave_note(home, Note(os.fsencode(execute), *native.containment()))
     sandboxes = Sandboxes(execute, home.folder("worker", "results"))
     results = sandboxes.recall(trusted=lineage.same_boot)
     detected = advert.detect(execute)

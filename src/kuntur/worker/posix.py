@@ -5,12 +5,15 @@ import os
 import platform
 import signal
 from collections.abc import Callable
+from functools import cache
 
 from kuntur.classad.engine import Scope, quote
 from kuntur.protocol.jobs import Ad
 from kuntur.protocol.keeper import Program
 from kuntur.worker.keeper import processes
+from kuntur.worker.keeper.cgroups import Cgroups
 from kuntur.worker.keeper.cgroups import remove_leftovers as remove_leftovers
+from kuntur.worker.keeper.containment import namespaces_work
 from kuntur.worker.senses import Senses as Senses
 from kuntur.worker.senses import busy_seconds as busy_seconds
 from kuntur.worker.tenants import Tenants as Tenants
@@ -70,6 +73,15 @@ def _read(path: str) -> str:
 def restrictions(ad: Ad) -> Ad:
     """Attributes that keep away the jobs which this system cannot run, whatever the configuration says."""
     return {}
+
+
+@cache
+def containment() -> tuple[str, str]:
+    """What holds a job's processes together, and what limits their memory.
+
+    These are the keeper's own two trials, made here too since the ad is written before it starts.
+    """
+    return "pid namespace" if namespaces_work() else "subreaper", "cgroup" if Cgroups.find(0) else "sampling"
 
 
 def platform_ad() -> Ad:

@@ -92,6 +92,10 @@ def restrictions(ad: Ad) -> Ad:
     }
 
 
+def containment() -> tuple[str, str]:
+    return "job object", "sampling"
+
+
 def platform_ad() -> Ad:
     version = sys.getwindowsversion()
     number = 100 * version.major + version.minor
