@@ -80,7 +80,8 @@ def test_admitted_names_stay_in_their_folder_and_apart(paths):
     [
         (["console", "com10", "nul_", ".nul", "ß", "ss", "a/x", "b/X", "a/x", "a~1", "été"], True),
         *(([name], False) for name in ("COM¹.txt", "a/conout$", "aux .c", "\udcff", "𝄞" * 128, "a\x01")),
-        (["Data/a", "data/b"], False),
+        (["Logs/a", "logs/b"], True),
+        (["Data/a", "data/a"], False),
         (["é", "É"], False),
         (["Program Files", "PROGRA~1"], False),
     ],

@@ -86,7 +86,10 @@ class WindowsWorker(Daemon):
         # Python there cannot use a file as its stderr.
         self.child = subprocess.Popen(
             [*PYTHON, "-m", "kuntur", *self.argv],
-            env=os.environ | ENVIRONMENT | {"KUNTUR_HOME": on_windows(self.home), MARK: str(self.home)},
+            env=os.environ
+            | ENVIRONMENT
+            | self.env
+            | {"KUNTUR_HOME": on_windows(self.home), MARK: str(self.home)},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
@@ -124,10 +127,10 @@ def _copy(source, target):
         shutil.copyfileobj(source, target)
 
 
-def start_workers(net, *names, argv=()):
+def start_workers(net, *names, env=None):
     invite = net.invite()
     workers = [
-        WindowsWorker(net.folder / name, "worker", invite, "--name", name, "--cpus", 4, *argv)
+        WindowsWorker(net.folder / name, "worker", invite, "--name", name, "--cpus", 4, env=env)
         for name in names
     ]
     net.daemons += workers

@@ -1,6 +1,7 @@
 """Jobs that are submitted on Linux, and run on Windows."""
 
 import os
+import signal
 import stat
 from pathlib import Path
 
@@ -156,13 +157,16 @@ def test_matching_and_why(site):
     pool.run("qedit", old, "Requirements", replacement)
     assert pool.settle(old)[0]["ExitCode"] == 0
 
-    for name, runs in ((machine["WorkerAccount"], True), ("nobody", False)):
-        user = site.remote_user(name)
-        cluster = user.submit(WINDOWS + job + "run_as_owner = true\nqueue")
-        if runs:
-            assert pool.settle(cluster)[0]["ExitCode"] == 0
-        else:
-            assert f"run jobs as {machine['WorkerAccount']}, not nobody" in pool.run("why", cluster).stdout
+    # Wine names the account after this variable.
+    (stranger,) = wine.start_workers(site, "other", env={"USER": "stranger"})
+    as_owner = job + 'run_as_owner = true\nrequirements = OpSys == "WINDOWS" && Machine == "{}"\nqueue'
+    refused = pool.submit(as_owner.format("other"))
+    assert pool.finish(as_owner.format("desk"))["ExitCode"] == 0
+    assert f"run jobs as stranger, not {machine['WorkerAccount']}" in pool.run("why", refused).stdout
+    stranger.child.send_signal(signal.SIGINT)
+    assert stranger.exit_status() == 0
+    assert "vacating the jobs" in stranger.said()
+    until(lambda: site.machines() == ["desk"], "the other worker to leave")
 
 
 def test_suspend_stops_the_whole_tree_and_memory_is_limited(site, folder):

@@ -9,7 +9,8 @@ from functools import cache
 
 from kuntur.classad.engine import Scope, quote
 from kuntur.protocol.jobs import Ad
-from kuntur.protocol.keeper import Program
+from kuntur.protocol.keeper import Account, Program
+from kuntur.system import accounts
 from kuntur.worker.keeper import processes
 from kuntur.worker.keeper.cgroups import Cgroups
 from kuntur.worker.keeper.cgroups import remove_leftovers as remove_leftovers
@@ -39,6 +40,11 @@ def kill_runs(worker_key: int, runs: set[int] | None = None) -> list[processes.P
 def are_doomed(killed: list[processes.Process]) -> bool:
     """Whether they can execute nothing more, though they cannot die yet."""
     return all(map(processes.is_doomed, killed))
+
+
+def is_nameless(account: Account | None) -> bool:
+    """None is our own."""
+    return accounts.home_of(account.uid if account else os.geteuid()) is None
 
 
 def hear_signals(on_signal: Callable[[int], None]) -> None:

@@ -39,23 +39,26 @@ class Names:
     """The paths, with slashes, that are being made below one folder."""
 
     def __init__(self) -> None:
-        self._folders: dict[bytes, dict[str, bytes]] = {}
+        self._paths: dict[str, str] = {}
+        self._folders: dict[str, dict[str, str]] = {}
 
     def admit(self, path: bytes) -> str:
         """Why the path cannot be made beside the earlier ones. Empty if it can."""
-        folder = b""
+        folder = ""
         for part in path.split(b"/"):
             if fault := fault_of(part):
                 return fault
-            siblings, key = self._folders.setdefault(folder, {}), folded(part.decode())
-            if (first := siblings.get(key) or _long_name(key, siblings) or part) != part:
-                return f"Windows takes {part.decode()} and {first.decode()} for the same name"
-            siblings[key] = part
-            folder += part + b"/"
+            siblings, key = self._folders.setdefault(folder, {}), folded(name := part.decode())
+            if long := _long_name(key, siblings):
+                return f"Windows may take {name} for the short form of {long}"
+            siblings[key] = name
+            folder += f"{key}/"
+        if (first := self._paths.setdefault(folder, text := path.decode())) != text:
+            return f"Windows takes {text[-500:]} and {first[-500:]} for the same name"
         return ""
 
 
-def _long_name(key: str, siblings: dict[str, bytes]) -> bytes | None:
+def _long_name(key: str, siblings: dict[str, str]) -> str | None:
     """An earlier name of which this one may be the short form."""
     if not (alias := _ALIAS.fullmatch(key)):
         return None

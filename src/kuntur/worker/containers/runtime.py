@@ -16,7 +16,7 @@ from kuntur.errors import KunturError
 from kuntur.protocol.jobs import Ad
 from kuntur.protocol.keeper import Account
 from kuntur.settings.equipment import ContainerSettings
-from kuntur.worker import errands
+from kuntur.worker import errands, native
 
 TEST_SECONDS = 60.0
 # The test's image is empty, and borrows its shell from these.
@@ -45,12 +45,8 @@ class Runtime(Struct, frozen=True):
 
     def command(self, account: Account | None, *words: str) -> list[str]:
         """Apptainer refuses a uid that has no name. In a user namespace of its own, it goes by root's."""
-        if sys.platform != "linux":
-            raise AssertionError("only Linux finds a runtime")
-        from kuntur.system import accounts
-
-        is_nameless = accounts.home_of(account.uid if account else os.geteuid()) is None
-        return [*(["unshare", "--map-root-user"] if is_nameless else []), self.path, "--quiet", *words]
+        prefix = ["unshare", "--map-root-user"] if native.is_nameless(account) else []
+        return [*prefix, self.path, "--quiet", *words]
 
     def exec_command(self, account: Account | None, *, is_file: bool) -> list[str]:
         unpacks = is_file and not (self.mounts_sif and (account is None or _all_may_use_fuse()))

@@ -10,7 +10,7 @@ from contextlib import suppress
 from msgspec import msgpack
 
 from kuntur.protocol.keeper import Extend, KeeperOrder, Launch, Pause, Resume, Terminate
-from kuntur.system import children, native
+from kuntur.system import native
 from kuntur.system.wire import pack, unpack
 
 if sys.platform == "win32":
@@ -86,7 +86,9 @@ def _die(failure: threading.ExceptHookArgs) -> None:
 
 def main() -> None:
     threading.excepthook = _die
-    Keeper(children.inherited(sys.argv[1])).run(int(sys.argv[2]))
+    worker = native.inherited(sys.argv[1])
+    worker.set_inheritable(False)
+    Keeper(worker).run(int(sys.argv[2]))
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from kuntur.classad.engine import Scope
 from kuntur.core.program import Place
 from kuntur.core.windows.programs import for_windows
 from kuntur.errors import KunturError
-from kuntur.protocol.keeper import Program
+from kuntur.protocol.keeper import Account, Program
 from kuntur.protocol.link import AccountKind, Start
 from kuntur.settings import Settings
 from kuntur.worker.keeper.tags import tag_for
@@ -58,6 +58,10 @@ def kill_runs(worker_key: int, runs: set[int] | None = None) -> list[int]:
 def are_doomed(killed: list[int]) -> bool:
     """A process that has been terminated can wait for a driver, but never runs its own code again."""
     return True
+
+
+def is_nameless(account: Account | None) -> bool:
+    return False
 
 
 def remove_leftovers(worker_key: int) -> None:

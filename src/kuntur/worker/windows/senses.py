@@ -21,6 +21,7 @@ _list_sessions = api.checked("wtsapi32.WTSEnumerateSessionsW", BOOL, HANDLE, DWO
 _query_session = api.unchecked(
     "wtsapi32.WTSQuerySessionInformationW", BOOL, HANDLE, DWORD, DWORD, POINTER, POINTER
 )
+_console_session = api.unchecked("kernel32.WTSGetActiveConsoleSessionId", DWORD)
 _free = api.unchecked("wtsapi32.WTSFreeMemory", None, POINTER)
 
 
@@ -40,7 +41,11 @@ class Senses:
         self._own = own.value
         # What happened in other sessions before now, we cannot know.
         self._has_looked = False
-        if self._own == 0:
+        if _connected(self._own) is None:
+            _log.warning(
+                "Windows does not tell this account who is logged in, so the machine counts as in use."
+            )
+        elif self._own == 0:
             _log.info("We cannot see users' input from here, so a login that is not locked counts as in use.")
 
     def idle_seconds(self, now: float) -> tuple[float, float]:
@@ -64,8 +69,12 @@ def _connected(own: int) -> list[sessions.Session] | None:
         _list_sessions(None, 0, 1, ctypes.byref(listed), ctypes.byref(count))
     except OSError:
         return None
-    numbers = [each.number for each in listed[: count.value] if each.state == _ACTIVE]
+    states = {each.number: each.state for each in listed[: count.value]}
     _free(listed)
+    # Windows leaves out the sessions that our account may not ask about.
+    if _console_session() not in states:
+        return None
+    numbers = (number for number, state in states.items() if state == _ACTIVE)
     return [sessions.Session(number, number != own and _is_locked(number)) for number in numbers]
 
 

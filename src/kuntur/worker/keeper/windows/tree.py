@@ -4,6 +4,7 @@ import math
 import subprocess
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 
 from kuntur.protocol.joblog import Exit
 from kuntur.protocol.keeper import Gone, Launch, Terminate
@@ -19,6 +20,12 @@ _ENDED_BY_CONSOLE = 0xC000013A
 # Windows has ended the process, or would not let it begin, because the session is closing.
 _ENDED_BY_SHUTDOWN = (0x40010004, 0xC000026B)
 _PIDS_ASKED_MAX = 1000
+
+
+def _discard(process: "subprocess.Popen[bytes]") -> None:
+    """For one that has never run. Windows refuses to kill one that is dying already."""
+    with suppress(OSError):
+        process.kill()
 
 
 class Tree:
@@ -59,7 +66,7 @@ class Tree:
             with self._lock:
                 self._first = first
                 if self.is_killed:
-                    first.kill()
+                    _discard(first)
             self._wake()
             first.wait()
         self._wake()
@@ -82,7 +89,7 @@ class Tree:
             processes.let_go(self._first.pid)
         except OSError as error:
             self._fail(error)
-            self._first.kill()
+            _discard(self._first)
             return False
         self.began = now
         return True
@@ -106,7 +113,7 @@ class Tree:
             with self._lock:
                 self.is_killed = True
                 if self._first and self._job is None:
-                    self._first.kill()
+                    _discard(self._first)
         if self._job:
             self._job.kill()
         self.release()
