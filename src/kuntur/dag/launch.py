@@ -92,10 +92,10 @@ def prepare(
             apply_rescue(host, dag, start, warnings, resets_retries=rules.resets_retries)
         if inspects:
 
-            def inner_rules(host: Host, inner: Dag) -> Rules:
+            def inner_rules(inner: Dag) -> Rules:
                 return rules_for(host, inner, DagOptions(inner.files), knobs)[0]
 
-            Inspection(inner_rules, warnings, options.uses_dag_dir).inspect(host, dag, rules)
+            Inspection(host, inner_rules, warnings, options.uses_dag_dir).inspect(dag, rules)
     finally:
         for line in warnings.lines():
             warn(line)

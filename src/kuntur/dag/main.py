@@ -86,9 +86,11 @@ class _Life:
         around = Surroundings(
             self._pool, self._options, launch.knobs_of(self._pool), host.environ, lookout, narrator.warn
         )
-        workflow, past = self._load(host, journal, past, narrator, around)
         # The graph never becomes garbage, and each search for some would cost its whole size.
+        gc.disable()
+        workflow, past = self._load(host, journal, past, narrator, around)
         gc.freeze()
+        gc.enable()
         exit_value = Runner(workflow, self._job, journal, past, narrator, around).run()
         assert past.begun is not None
         # If it were deleted, a runner that is killed before its exit is noted would run the whole DAG again.

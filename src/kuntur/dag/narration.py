@@ -119,7 +119,7 @@ class Narrator:
         self.say(" Done     Pre   Queued    Post   Ready   Un-Ready   Failed   Futile")
         self.say("  ===     ===      ===     ===     ===        ===      ===      ===")
         self.say("".join(f" {counts[stage]:{width - 1}}" for stage, width in _COLUMNS))
-        self.say(f"{workflow.jobs[Fare.HELD]} job proc(s) currently held")
+        self.say(f"{workflow.tracker.jobs[Fare.HELD]} job proc(s) currently held")
 
     def sum_up(self, workflow: Workflow) -> None:
         if workflow.failed:

@@ -10,8 +10,6 @@ from kuntur.language.dag.model import Dag
 from kuntur.language.dag.rules import Rules
 from kuntur.language.host import Host
 from kuntur.language.mistakes import located
-from kuntur.settings.dags import read_dag_rules
-from kuntur.settings.knobs import Knobs
 
 # The fields of Rules that a flag sets to a number, and those that a pair of flags turns on or off.
 NUMBER_FLAGS = {
@@ -132,6 +130,12 @@ def rules_for(
     defaults = {
         name: text for name, text in {**pool_knobs, **variables}.items() if name.startswith("DAGMAN_")
     }
+    if not path and not defaults:
+        return Rules(**options.overrides), []
+    # Most DAGs have no knobs, and start sooner without these.
+    from kuntur.settings.dags import read_dag_rules
+    from kuntur.settings.knobs import Knobs
+
     if path:
         with located(where):
             host.read(path)

@@ -22,8 +22,6 @@ from kuntur.protocol.dag_journal import Placing, Saved, Stage
 from kuntur.protocol.jobs import JOBS_PER_SUBMISSION_MAX, ClusterSpec
 
 HANGS_REMEMBERED_SECONDS = 60.0
-# A batch ends once it has taken this long, so that its first nodes need not wait for its last.
-BATCH_SECONDS = 0.25
 
 
 class Surroundings(NamedTuple):
@@ -51,8 +49,8 @@ class Placer:
         self._batch_max = 0
 
     def place(self, batch: list[Attempt]) -> None:
-        workflow, started = self._workflow, time.monotonic()
-        self._forget_files(started)
+        workflow = self._workflow
+        self._forget_files(time.monotonic())
         size = min(len(batch), self._batch_max or len(batch))
         submission = self._around.pool.submission()
         built: list[tuple[Attempt, ClusterSpec]] = []
@@ -64,7 +62,7 @@ class Placer:
             else:
                 built.append((attempt, result))
                 room -= result.count
-            if room <= 0 or time.monotonic() > started + BATCH_SECONDS:
+            if room <= 0:
                 break
         workflow.give_back(batch[len(built) + len(unfit) :])
         if built:

@@ -121,7 +121,7 @@ class Runner:
             )
 
     def _perform(self) -> None:
-        records, effects = self._workflow.take()
+        records, effects = self._workflow.out.take()
         self._journal.add(records)
         for effect in effects:
             self._carry_out(effect)

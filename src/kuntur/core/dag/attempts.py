@@ -1,6 +1,5 @@
 """One try of a node, and how its jobs are faring."""
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -50,6 +49,7 @@ class Attempt:
     fares: bytearray = field(default_factory=bytearray)
     jobs_left: int = 0
     values: dict[int, int] = field(default_factory=dict)
+    holds: dict[int, int] = field(default_factory=dict)
     value: int = 0
     failed_proc: int = 0
     has_failed: bool = False
@@ -67,7 +67,11 @@ class Attempt:
         """Each job for which the update is news, with how it fared before."""
         fare = fare_of(update)
         for proc in range(update.start, min(update.stop, len(self.fares))):
-            if (before := self.fares[proc]) not in (fare, Fare.ENDED):
+            # A release between two holds may have been too brief to be told of.
+            is_held_anew = fare is Fare.HELD and update.holds > self.holds.get(proc, 0)
+            if (before := self.fares[proc]) != Fare.ENDED and (before != fare or is_held_anew):
+                if is_held_anew:
+                    self.holds[proc] = update.holds
                 self.fares[proc] = fare
                 self.jobs_left -= fare is Fare.ENDED
                 yield proc, Fare(before)
@@ -84,22 +88,3 @@ class Attempt:
         return min(
             failures, len(self.fares) - 1
         ), rules.fails_fast if own.fails_fast is None else own.fails_fast
-
-    def job_macros(self) -> dict[str, object]:
-        """Those that POST and HOLD scripts get."""
-        ended = (proc for proc, fare in enumerate(self.fares) if fare == Fare.ENDED)
-        values = [self.values.get(proc, 0) for proc in ended]
-        counts = sorted(Counter(value for value in values if value != REMOVED).items())
-        cluster, proc = self.last_job or (-1, -1)
-        return {
-            "$JOBID": f"{cluster}.{proc}",
-            "$CLUSTERID": cluster,
-            "$JOB_COUNT": len(self.fares),
-            "$JOB_ABORT_COUNT": values.count(REMOVED),
-            "$SUCCESS": not self.has_failed,
-            "$RETURN": self.value if self.has_failed else 0,
-            "$PRE_SCRIPT_RETURN": self.pre_return,
-            "$EXIT_CODES": ",".join(str(value) for value, _ in counts),
-            "$EXIT_CODE_COUNTS": ",".join(f"{value}:{count}" for value, count in counts),
-            "$EXIT_CODE_LIST": ",".join("" if value == REMOVED else str(value) for value in values),
-        }

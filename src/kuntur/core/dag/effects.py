@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
+from kuntur.core.dag.attempts import Attempt
 from kuntur.language.dag.model import Node, ScriptKind
+from kuntur.protocol.dag_journal import Ending, Saved
 
 
 class RunScript(NamedTuple):
@@ -46,3 +48,20 @@ class Happened(NamedTuple):
 
 
 Effect = RunScript | KillScripts | RemoveJobs | WriteRescue | Say | Happened
+
+
+class Outlet:
+    def __init__(self) -> None:
+        self.records: list[Saved | Ending] = []
+        self.effects: list[Effect] = []
+
+    def say(self, text: str) -> None:
+        self.effects.append(Say(text))
+
+    def tell(self, attempt: Attempt, event: str, proc: int | None = None, value: int | None = None) -> None:
+        job = attempt.last_job if proc is None else (attempt.cluster, proc)
+        self.effects.append(Happened(attempt.node, attempt.retry, event, job, value))
+
+    def take(self) -> tuple[list[Saved | Ending], list[Effect]]:
+        taken, self.records, self.effects = (self.records, self.effects), [], []
+        return taken

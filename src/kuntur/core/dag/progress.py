@@ -46,7 +46,7 @@ def picture(workflow: Workflow, wall: float, rescue: str) -> Picture:
         Counter({_STATES[stage]: nodes for stage, nodes in counts.items() if nodes and stage in _STATES})
         for counts in board.box_counts
     ]
-    for attempt in workflow.queued.values():
+    for attempt in workflow.tracker.queued.values():
         if attempt.node.role is not Role.SERVICE:
             states[folding.boxes[attempt.node.index]][queued_state(attempt)] += 1
     boxes = []
@@ -62,7 +62,7 @@ def picture(workflow: Workflow, wall: float, rescue: str) -> Picture:
 
 
 def attributes(workflow: Workflow, wall: float) -> Ad:
-    rules, jobs = workflow.rules, workflow.jobs
+    rules, jobs = workflow.rules, workflow.tracker.jobs
     numbers = {
         "DAG_Status": workflow.status,
         "DAG_AdUpdateTime": wall,
@@ -74,7 +74,7 @@ def attributes(workflow: Workflow, wall: float) -> Ad:
         "DAG_JobsIdle": jobs[Fare.IDLE],
         "DAG_JobsRunning": jobs[Fare.RUNNING],
         "DAG_JobsHeld": jobs[Fare.HELD],
-        "DAG_JobsCompleted": workflow.jobs_succeeded,
+        "DAG_JobsCompleted": workflow.tracker.succeeded,
         "DAGMan_MaxIdle": rules.idle_max,
         "DAGMan_MaxJobs": rules.nodes_max,
         "DAGMan_MaxPreScripts": rules.pre_max,

@@ -36,7 +36,7 @@ Date = tuple[int, str]
 
 
 def status_lines(workflow: Workflow, now: Date, next_update: Date) -> Iterator[str]:
-    board, jobs = workflow.board, workflow.jobs
+    board, jobs = workflow.board, workflow.tracker.jobs
     stage, remark = _overall(workflow)
     files = ",\n".join(f"    {quote(file)}" for file in workflow.dag.files)
     yield f'[\n  Type = "DagStatus";\n  DagFiles = {{\n{files}\n  }};\n'
@@ -106,8 +106,8 @@ def metrics(workflow: Workflow) -> dict[str, int]:
         **{key: counts[key] for key in keys},
         "total_nodes": len(workflow.dag.nodes),
         "total_nodes_run": len(workflow.ended),
-        "jobs_submitted": workflow.jobs.total(),
-        "jobs_succeeded": workflow.jobs_succeeded,
-        "jobs_failed": workflow.jobs[Fare.ENDED] - workflow.jobs_succeeded,
+        "jobs_submitted": workflow.tracker.jobs.total(),
+        "jobs_succeeded": workflow.tracker.succeeded,
+        "jobs_failed": workflow.tracker.jobs[Fare.ENDED] - workflow.tracker.succeeded,
         "DagStatus": int(workflow.status),
     }

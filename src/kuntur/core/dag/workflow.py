@@ -4,32 +4,36 @@ A node goes through its PRE script, its jobs and its POST script, and the last o
 """
 
 import heapq
-from collections import Counter
 from collections.abc import Mapping
 from itertools import count
 
-from kuntur.core.dag.attempts import NOT_SUBMITTED, REMOVED, SKIPPED, Attempt, Fare, fare_of, value_of
+from kuntur.core.dag.attempts import NOT_SUBMITTED, REMOVED, SKIPPED, Attempt
 from kuntur.core.dag.board import Board
-from kuntur.core.dag.effects import Effect, Happened, KillScripts, RemoveJobs, RunScript, Say, WriteRescue
+from kuntur.core.dag.effects import (
+    KillScripts,
+    Outlet,
+    RemoveJobs,
+    RunScript,
+    WriteRescue,
+)
 from kuntur.core.dag.lines import ReadyLine, ScriptLines
+from kuntur.core.dag.script_words import script_words
+from kuntur.core.dag.tracker import Tracker
 from kuntur.language.dag.model import Dag, Node, Role, ScriptKind
 from kuntur.language.dag.rules import Rules
 from kuntur.protocol.dag_journal import DagStatus, Ending, Saved, Stage
-from kuntur.protocol.jobs import Status
 from kuntur.protocol.updates import Update
 
-BATCH_NODES = 200
+BATCH_NODES = 100
 # While plenty of jobs are idle, nodes wait this long for company, since each submission costs three syncs.
 TOP_UP_SECONDS = 0.5
 # How long the FINAL node waits for removed jobs to stop. One on a silent machine may take its whole lease.
 FINAL_PATIENCE_SECONDS = 60.0
 EXIT_REMOVED = 2
 
-_EVENTS = {Fare.IDLE: "JOB_EVICTED", Fare.RUNNING: "EXECUTE", Fare.HELD: "JOB_HELD"}
-
 
 class Workflow:
-    """Set `now` and `is_halted`, report what has happened, call `advance`, and take what that has produced.
+    """Set `now` and `is_halted`, report what has happened, call `advance`, and take from `out`.
 
     `attempts` has the nodes that have begun and not ended, and `ended` the last word on the others.
     """
@@ -44,12 +48,9 @@ class Workflow:
         self.exit_value: int | None = None
         self.attempts: dict[Node, Attempt] = {}
         self.ended: dict[Node, Saved] = {}
-        self.queued: dict[int, Attempt] = {}
         self.failed: list[Node] = []
-        self.jobs: Counter[Fare] = Counter()
-        self.jobs_succeeded = 0
-        self.records: list[Saved | Ending] = []
-        self.effects: list[Effect] = []
+        self.out = Outlet()
+        self.tracker = Tracker(rules, self.out, self._on_hold)
         self.scripts = ScriptLines({"PRE": rules.pre_max, "POST": rules.post_max, "HOLD": rules.hold_max})
         self._cluster = cluster
         self._ready = ReadyLine(dag.limits)
@@ -96,17 +97,17 @@ class Workflow:
         attempt, kind = self.scripts.end(number)
         node, script = attempt.node, attempt.node.scripts[kind]
         if value == script.defer_status:
-            self._say(f"Deferring {kind} script of node {node.name} for {script.defer_seconds} seconds.")
+            self.out.say(f"Deferring {kind} script of node {node.name} for {script.defer_seconds} seconds.")
             self._wait(script.defer_seconds, attempt, kind)
             return
         fate = f"died on signal {-value}" if value < 0 else f"failed with status {value}"
         if kind == "POST":
-            self._tell(attempt, "POST_SCRIPT_TERMINATED")
-        self._tell(attempt, f"{kind}_SCRIPT_{'FAILURE' if value else 'SUCCESS'}")
+            self.out.tell(attempt, "POST_SCRIPT_TERMINATED")
+        self.out.tell(attempt, f"{kind}_SCRIPT_{'FAILURE' if value else 'SUCCESS'}")
         word = "Node" if value > 0 and kind == "PRE" else "node"
-        self._say(f"{kind} Script of {word} {node.name} {fate if value else 'completed successfully.'}")
+        self.out.say(f"{kind} Script of {word} {node.name} {fate if value else 'completed successfully.'}")
         if last_words:
-            self._say(f"  It said: {last_words}")
+            self.out.say(f"  It said: {last_words}")
             fate += f": {last_words.splitlines()[-1].rstrip('.')}"
         if kind == "PRE":
             self._after_pre(attempt, value, f"PRE Script {fate}")
@@ -115,12 +116,13 @@ class Workflow:
             self._conclude(attempt, value, f"{before}POST Script {fate}")
 
     def on_placed(self, attempt: Attempt, cluster: int, jobs: int) -> None:
-        self._queue(attempt, cluster, jobs)
-        self.records.append(attempt.saved(Stage.SUBMITTED))
-        self._say(f"Submitting HTCondor Node {attempt.node.name} job(s)...")
-        self._say(f"\tassigned HTCondor ID ({cluster}.0.0)")
+        self.tracker.add(attempt, cluster, jobs)
+        self.board.set(attempt.node, Stage.SUBMITTED)
+        self.out.records.append(attempt.saved(Stage.SUBMITTED))
+        self.out.say(f"Submitting HTCondor Node {attempt.node.name} job(s)...")
+        self.out.say(f"\tassigned HTCondor ID ({cluster}.0.0)")
         for proc in range(jobs):
-            self._tell(attempt, "SUBMIT", proc)
+            self.out.tell(attempt, "SUBMIT", proc)
 
     def on_not_placed(self, attempt: Attempt, reason: str, *, may_pass: bool) -> None:
         """A failure `may_pass` if a file is missing, which a shared file system may show only later."""
@@ -128,11 +130,11 @@ class Workflow:
         if attempt.node not in self.attempts:
             return  # The failure of another node of its batch has aborted the DAG.
         attempt.submit_failures += 1
-        self._say(f"ERROR: {reason}")
-        self._tell(attempt, "SUBMIT_FAILURE")
+        self.out.say(f"ERROR: {reason}")
+        self.out.tell(attempt, "SUBMIT_FAILURE")
         if may_pass and attempt.submit_failures < self.rules.submit_attempts and not self.ending:
             tries, seconds = attempt.submit_failures, 2 ** (attempt.submit_failures - 1)
-            self._say(
+            self.out.say(
                 f"Job submit try {tries}/{self.rules.submit_attempts} failed, will try again in {seconds} s."
             )
             self._wait(seconds, attempt, None)
@@ -147,26 +149,9 @@ class Workflow:
             self._ready.add(attempt, in_front=True)
 
     def on_update(self, update: Update) -> None:
-        if (attempt := self.queued.get(update.cluster)) is None:
-            return
-        fare = fare_of(update)
-        for proc, before in attempt.take_in(update):
-            self.jobs[before] -= 1
-            self.jobs[fare] += 1
-            self.board.edition += 1
-            if before is Fare.HELD and update.status is not Status.REMOVED:
-                self._tell(attempt, "JOB_RELEASED", proc)
-            if fare is Fare.ENDED:
-                self._on_job_end(attempt, proc, before, update)
-            elif update.status is not Status.REMOVED and (before, fare) != (Fare.HELD, Fare.IDLE):
-                self._tell(attempt, _EVENTS[fare], proc)
-            if fare is Fare.HELD:
-                self._on_job_held(attempt, proc, update)
-        if not attempt.jobs_left:
-            del self.queued[attempt.cluster]
+        self.board.edition += update.cluster in self.tracker.queued
+        if attempt := self.tracker.take_in(update):
             self._ready.free(attempt)
-            self._say(f"Node {attempt.node.name} job completed")
-            self._tell(attempt, f"JOB_{'FAILURE' if attempt.has_failed else 'SUCCESS'}", value=attempt.value)
             self._after_jobs(attempt)
 
     # What the runner asks.
@@ -185,14 +170,17 @@ class Workflow:
         for number, attempt, kind in self.scripts.start(
             "POST", "HOLD", *(() if self._is_paused else ("PRE",))
         ):
-            self._say(f"Running {kind} script of Node {attempt.node.name}...")
-            self._tell(attempt, f"{kind}_SCRIPT_STARTED")
-            self.effects.append(RunScript(number, attempt.node, kind, self._argv(attempt, kind)))
+            self.out.say(f"Running {kind} script of Node {attempt.node.name}...")
+            self.out.tell(attempt, f"{kind}_SCRIPT_STARTED")
+            self.out.effects.append(
+                RunScript(
+                    number,
+                    attempt.node,
+                    kind,
+                    script_words(attempt, kind, self.board, self._cluster, self.status),
+                )
+            )
         return batch
-
-    def take(self) -> tuple[list[Saved | Ending], list[Effect]]:
-        taken, self.records, self.effects = (self.records, self.effects), [], []
-        return taken
 
     def next_turn(self) -> float:
         """When `advance` must be called again, if nothing happens before."""
@@ -204,10 +192,8 @@ class Workflow:
         return min(times)
 
     def room_for_jobs(self) -> float:
-        """As in HTCondor, held jobs count as idle. The FINAL node never waits for room."""
-        if not self.rules.idle_max or self.ending:
-            return float("inf")
-        return self.rules.idle_max - self.jobs[Fare.IDLE] - self.jobs[Fare.HELD]
+        """The FINAL node never waits for room."""
+        return float("inf") if self.ending else self.tracker.room
 
     # Submission.
 
@@ -218,8 +204,8 @@ class Workflow:
     def _room(self) -> int:
         room = min(1 if self.rules.submit_delay else BATCH_NODES, self.room_for_jobs())
         if self.rules.nodes_max and not self.ending:
-            services = sum(self.attempts[node].cluster in self.queued for node in self._services)
-            room = min(room, self.rules.nodes_max - len(self.queued) + services)
+            services = sum(self.attempts[node].cluster in self.tracker.queued for node in self._services)
+            room = min(room, self.rules.nodes_max - len(self.tracker.queued) + services)
         return 0 if self._is_paused else max(0, int(room))
 
     def _next_placement(self) -> float:
@@ -240,31 +226,26 @@ class Workflow:
                 self.give_back([attempt])
                 break
             self._ready.free(attempt)
-            self._tell(attempt, "JOB_SUCCESS", value=0)
+            self.out.tell(attempt, "JOB_SUCCESS", value=0)
             self._after_jobs(attempt)
         if batch:
             self._placed_at = self.now
         return batch
-
-    def _queue(self, attempt: Attempt, cluster: int, jobs: int) -> None:
-        attempt.cluster, attempt.fares, attempt.jobs_left = cluster, bytearray(jobs), jobs
-        self.queued[cluster] = attempt
-        self.jobs[Fare.IDLE] += jobs
-        self.board.set(attempt.node, Stage.SUBMITTED)
 
     # The life of a node.
 
     def _begin(self, node: Node) -> None:
         last = self._saved.get(node.name)
         if last is None and node.save_file:
-            self.effects.append(WriteRescue(node))
+            self.out.effects.append(WriteRescue(node))
         last = last or Saved(node.name, Stage.NOT_READY)
         attempt = self.attempts[node] = Attempt(node, last.retry, last.pre_return)
         if node.role is Role.SERVICE:
             self._services.add(node)
         if last.stage is Stage.SUBMITTED:
             self._ready.occupy(attempt)
-            self._queue(attempt, last.cluster, last.count)
+            self.tracker.add(attempt, last.cluster, last.count)
+            self.board.set(attempt.node, Stage.SUBMITTED)
         else:
             self._line_up(attempt, needs_pre=last.stage is Stage.NOT_READY)
 
@@ -281,12 +262,12 @@ class Workflow:
     def _after_pre(self, attempt: Attempt, value: int, detail: str) -> None:
         node, attempt.pre_return = attempt.node, value
         if value and value == node.pre_skip:
-            self._say(f"PRE_SKIP return value {value} indicates we are done with node {node.name}")
+            self.out.say(f"PRE_SKIP return value {value} indicates we are done with node {node.name}")
             self._conclude(attempt, 0, "")
         elif not value and node.abort_on == 0:
             self._abort(node, 0)
         elif not value:
-            self.records.append(attempt.saved(Stage.READY))
+            self.out.records.append(attempt.saved(Stage.READY))
             self._line_up(attempt, needs_pre=False)
         elif self.rules.always_runs_post and "POST" in node.scripts and value != node.abort_on:
             attempt.has_failed, attempt.value, attempt.detail = True, SKIPPED, detail
@@ -294,32 +275,8 @@ class Workflow:
         else:
             self._conclude(attempt, value, detail)
 
-    def _on_job_end(self, attempt: Attempt, proc: int, before: Fare, update: Update) -> None:
-        node, value, job = attempt.node, value_of(update), f"({attempt.cluster}.{proc}.0)"
-        if value != REMOVED and before is not Fare.RUNNING:
-            self._tell(attempt, "EXECUTE", proc)
-        self._tell(attempt, "JOB_ABORTED" if value == REMOVED else "JOB_TERMINATED", proc)
-        if not value:
-            self.jobs_succeeded += 1
-            self._say(f"Node {node.name} job proc {job} completed successfully.")
-            return
-        fate = f"failed with signal {-value}" if value < 0 else f"failed with status {value}"
-        fate = f"was removed: {update.reason.rstrip('.')}" if value == REMOVED else fate
-        self._say(f"Node {node.name} job proc {job} {fate}.")
-        attempt.note_failure(proc, value, f"Job proc {job} {fate}")
-        tolerated, fails_fast = attempt.tolerance(self.rules)
-        if len(attempt.values) > tolerated and not attempt.has_failed:
-            attempt.has_failed = True
-            if fails_fast and attempt.jobs_left:
-                reason = f"job {attempt.cluster}.{proc} of DAG node {node.name} failed"
-                self.effects.append(RemoveJobs([(attempt.cluster, None)], reason))
-
-    def _on_job_held(self, attempt: Attempt, proc: int, update: Update) -> None:
-        self._say(f"  Hold reason: {update.reason}")
-        if 0 < self.rules.job_holds_max <= update.holds:
-            reason = f"it was held {update.holds} times, the limit of DAGMAN_MAX_JOB_HOLDS"
-            self.effects.append(RemoveJobs([(attempt.cluster, proc)], reason))
-        elif "HOLD" in attempt.node.scripts and not self.ending:
+    def _on_hold(self, attempt: Attempt) -> None:
+        if "HOLD" in attempt.node.scripts and not self.ending:
             self.scripts.add(attempt, "HOLD")
 
     def _after_jobs(self, attempt: Attempt) -> None:
@@ -341,8 +298,8 @@ class Workflow:
         may_retry = attempt.may_retry and value != node.unless_exit and not aborts and not self.ending
         if value and may_retry and attempt.retry < node.retries:
             again = self.attempts[node] = Attempt(node, attempt.retry + 1)
-            self._say(f"Retrying node {node.name} (retry #{again.retry} of {node.retries})...")
-            self.records.append(again.saved(Stage.NOT_READY))
+            self.out.say(f"Retrying node {node.name} (retry #{again.retry} of {node.retries})...")
+            self.out.records.append(again.saved(Stage.NOT_READY))
             self._line_up(again, needs_pre=True)
             return
         self._drop(node)
@@ -351,7 +308,7 @@ class Workflow:
             self._abort(node, value)
         retried = f" (after {attempt.retry} node retries)" if node.retries else ""
         attempt.detail = f"{detail}{retried}" if value else ""
-        self.records.append(last := attempt.saved(Stage.ERROR if value else Stage.DONE))
+        self.out.records.append(last := attempt.saved(Stage.ERROR if value else Stage.DONE))
         self._settle(node, last)
         for child in self.board.pass_on(node):
             if not self.ending:
@@ -370,33 +327,37 @@ class Workflow:
     # The end of the DAG.
 
     def _abort(self, node: Node, value: int) -> None:
-        self._say(f"Aborting DAG because node {node.name} returned {value}, its ABORT-DAG-ON value")
+        self.out.say(f"Aborting DAG because node {node.name} returned {value}, its ABORT-DAG-ON value")
         exit_value = value & 0xFF if node.abort_return is None else node.abort_return
         self._end(Ending(DagStatus.OK if node.abort_return == 0 else DagStatus.ABORT, exit_value))
 
     def _end(self, ending: Ending) -> None:
         was_ending, self.ending, self._ended_at = self.ending, ending, self.now
-        self.records.append(ending)
+        self.out.records.append(ending)
         self.board.edition += 1
         if was_ending:
             return
         if ending.exit_value:
-            self._say("Aborting DAG...")
-            self.effects.append(WriteRescue())
+            self.out.say("Aborting DAG...")
+            self.out.effects.append(WriteRescue())
         if self.scripts.running:
-            self.effects = [effect for effect in self.effects if not isinstance(effect, RunScript)]
-            self.effects.append(KillScripts())
+            self.out.effects = [effect for effect in self.out.effects if not isinstance(effect, RunScript)]
+            self.out.effects.append(KillScripts())
         for line in (self.scripts, self._ready, self._timers):
             line.clear()
-        for node in [node for node, attempt in self.attempts.items() if attempt.cluster not in self.queued]:
+        for node in [
+            node for node, attempt in self.attempts.items() if attempt.cluster not in self.tracker.queued
+        ]:
             self._drop(node)
             self.board.set(node, Stage.NOT_READY)
         self._remove_jobs(Role.JOB, Role.SUBDAG)
 
     def _remove_jobs(self, *roles: Role) -> None:
-        if clusters := [cluster for cluster, attempt in self.queued.items() if attempt.node.role in roles]:
+        if clusters := [
+            cluster for cluster, attempt in self.tracker.queued.items() if attempt.node.role in roles
+        ]:
             reason = f"its DAG, job {self._cluster}.0, is ending"
-            self.effects.append(RemoveJobs([(cluster, None) for cluster in clusters], reason))
+            self.out.effects.append(RemoveJobs([(cluster, None) for cluster in clusters], reason))
 
     def _consider_ending(self) -> None:
         final, counts = self.dag.final, self.board.counts
@@ -413,7 +374,7 @@ class Workflow:
         is_quiet = len(self.attempts) == len(self._services)
         if final and self.board.is_free(final):
             if is_quiet or self.now >= self._ended_at + FINAL_PATIENCE_SECONDS:
-                self._say("Starting final node...")
+                self.out.say("Starting final node...")
                 self._begin(final)
         elif is_quiet and not self._is_winding_up:
             self._is_winding_up = True
@@ -421,32 +382,5 @@ class Workflow:
         if self._is_winding_up and not self.attempts:
             self.exit_value = int(self.board.stage(final) is Stage.ERROR) if final else self.ending.exit_value
 
-    # Small things.
-
     def _wait(self, seconds: float, attempt: Attempt, script: ScriptKind | None) -> None:
         heapq.heappush(self._timers, (self.now + seconds, next(self._timer_numbers), attempt, script))
-
-    def _argv(self, attempt: Attempt, kind: ScriptKind) -> list[str]:
-        node, counts = attempt.node, self.board.counts
-        macros: dict[str, object] = {
-            "$NODE": node.name,
-            "$JOB": node.name,
-            "$RETRY": attempt.retry,
-            "$MAX_RETRIES": node.retries,
-            "$DAGID": self._cluster,
-            "$DAG_STATUS": int(self.status),
-            "$NODE_COUNT": self.board.total,
-            "$QUEUED_COUNT": counts[Stage.SUBMITTED],
-            "$DONE_COUNT": counts[Stage.DONE],
-            "$FAILED_COUNT": counts[Stage.ERROR],
-            "$FUTILE_COUNT": counts[Stage.FUTILE],
-            **({} if kind == "PRE" else attempt.job_macros()),
-        }
-        return [str(macros.get(word.upper(), word)) for word in node.scripts[kind].words]
-
-    def _say(self, text: str) -> None:
-        self.effects.append(Say(text))
-
-    def _tell(self, attempt: Attempt, event: str, proc: int | None = None, value: int | None = None) -> None:
-        job = attempt.last_job if proc is None else (attempt.cluster, proc)
-        self.effects.append(Happened(attempt.node, attempt.retry, event, job, value))

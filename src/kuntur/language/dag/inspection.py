@@ -47,52 +47,64 @@ class _HarmlessHost(NotingHost):
 
 
 class Inspection:
-    """`rules_for` gives a DAG's rules, which its CONFIG line may change."""
+    """`rules_for` gives a sub-DAG's rules, which its CONFIG line may change."""
 
     def __init__(
-        self, rules_for: Callable[[Host, Dag], Rules], warnings: Warnings, uses_dag_dir: bool
+        self, host: Host, rules_for: Callable[[Dag], Rules], warnings: Warnings, uses_dag_dir: bool
     ) -> None:
+        self._host = host
         self._rules_for = rules_for
         self._warnings = warnings
         self._uses_dag_dir = uses_dag_dir
         self._nodes = 0
         self._seen: set[object] = set()
+        # Each with whether other things will have run before any of its nodes.
+        self._dags: list[tuple[Dag, Rules, bool]] = []
 
-    def inspect(self, host: Host, dag: Dag, rules: Rules, *, comes_later: bool = False) -> None:
-        """Raises InputError. With `comes_later`, other things will have run before any of the nodes."""
-        jobs = NodeJobs(dag, rules, Heritage(1, os.devnull, {}))
-        for node in dag.nodes:
-            directory = os.path.normpath(os.path.join(host.cwd, node.directory))
-            is_new = (kind := (directory, node.description)) not in self._seen
-            if node.is_done or self._nodes >= (NODES_MAX if is_new else NODES_IN_FULL):
-                continue
-            self._nodes += 1
-            self._seen.add(kind)
-            own = _HarmlessHost(cwd=directory, environ=host.environ)
-            follows = comes_later or bool(node.inbound) or node.role is Role.FINAL
-            for script in node.scripts.values():
-                if obstacle := _obstacle(own, script.words[0]):
-                    self._warnings.add(script.where, cause=obstacle.cause, remedy=obstacle.remedy)
-            if node.is_noop or (node.role is Role.SUBDAG and not is_new):
-                continue
-            try:
-                self._inspect_node(own, jobs, node, follows or "PRE" in node.scripts)
-            except NeedsCommand:
-                pass
-            except InputError as error:
-                mistake = blamed(node, error)
-                if "PRE" not in node.scripts and not (follows and own.has_missed):
-                    raise mistake from None
-                remedy = "The node will fail unless its PRE script or an earlier node mends that"
-                self._warnings.add(mistake.where, cause=mistake.cause, remedy=remedy, topic="not yet")
+    def inspect(self, dag: Dag, rules: Rules) -> None:
+        """Raises InputError. Sub-DAGs whose files are there are looked at too."""
+        self._dags.append((dag, rules, False))
+        while self._dags:
+            dag, rules, comes_later = self._dags.pop()
+            jobs = NodeJobs(dag, rules, Heritage(1, os.devnull, {}))
+            for node in dag.nodes:
+                is_new = (kind := (os.path.normpath(node.directory), node.description)) not in self._seen
+                limit = NODES_MAX if is_new else NODES_IN_FULL * (node.role is not Role.SUBDAG)
+                if not node.is_done and self._nodes < limit:
+                    self._nodes += 1
+                    self._seen.add(kind)
+                    self._inspect_node(jobs, node, comes_later or bool(node.inbound) or node is dag.final)
 
-    def _inspect_node(self, host: NotingHost, jobs: NodeJobs, node: Node, follows: bool) -> None:
+    def _inspect_node(self, jobs: NodeJobs, node: Node, follows: bool) -> None:
+        directory = os.path.normpath(os.path.join(self._host.cwd, node.directory))
+        host, has_pre = _HarmlessHost(cwd=directory, environ=self._host.environ), "PRE" in node.scripts
+        for script in node.scripts.values():
+            if obstacle := _obstacle(host, script.words[0]):
+                self._warnings.add(script.where, cause=obstacle.cause, remedy=obstacle.remedy)
+        try:
+            if not node.is_noop:
+                self._inspect_description(host, jobs, node, follows or has_pre)
+        except NeedsCommand:
+            pass
+        except InputError as error:
+            mistake = blamed(node, error)
+            if not has_pre and not (follows and host.has_missed):
+                raise mistake from None
+            remedy = "The node will fail unless its PRE script or an earlier node mends that"
+            self._warnings.add(mistake.where, cause=mistake.cause, remedy=remedy, topic="not yet")
+
+    def _inspect_description(self, host: NotingHost, jobs: NodeJobs, node: Node, follows: bool) -> None:
         if node.role is Role.SUBDAG:
-            assert isinstance(node.description, str)
-            with located(node.where):
-                host.read(node.description)
-            inner = read_dag(host, [node.description], self._warnings, uses_dag_dir=self._uses_dag_dir)
-            self.inspect(host, inner, self._rules_for(host, inner), comes_later=follows)
+            file, outer = str(node.description), NotingHost(cwd=self._host.cwd)
+            try:
+                with located(node.where):
+                    outer.read(os.path.join(node.directory, file))
+                inner = read_dag(
+                    outer, [file], self._warnings, uses_dag_dir=self._uses_dag_dir, base=node.directory
+                )
+            finally:
+                host.has_missed |= outer.has_missed
+            self._dags.append((inner, self._rules_for(inner), follows))
             return
         builder = jobs.builder(host, node, Moment(), lambda: 1)
         builder.warnings = self._warnings

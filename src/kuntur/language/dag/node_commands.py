@@ -88,7 +88,7 @@ def _tolerance(line: Line) -> tuple[str, Change]:
 
 
 def _save_point(line: Line) -> tuple[str, Change]:
-    node, given = line.node(), next(iter(line.words), "")
+    node, given = line.node(), line.words.take()
 
     def change(node: Node) -> None:
         node.save_file = given or f"{node.name}-{os.path.basename(line.where.file)}.save"

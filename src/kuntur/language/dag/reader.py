@@ -1,7 +1,8 @@
 """Reads DAG files, with all that they include and splice, into one graph."""
 
 import os
-from collections import ChainMap
+import sys
+from collections import ChainMap, deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -41,11 +42,13 @@ USAGES = {
 _SUGGESTIONS_AMONG = 2000
 
 
-def read_dag(host: Host, files: Sequence[str], warnings: Warnings, *, uses_dag_dir: bool = False) -> Dag:
-    """With `uses_dag_dir`, each file's paths start at its own directory."""
+def read_dag(
+    host: Host, files: Sequence[str], warnings: Warnings, *, uses_dag_dir: bool = False, base: str = ""
+) -> Dag:
+    """Paths start at `base` or, with `uses_dag_dir`, at each file's own directory."""
     reader = _Reader(host, Dag(list(files)), warnings)
     for number, file in enumerate(files):
-        directory, name = os.path.split(file) if uses_dag_dir else ("", file)
+        directory, name = os.path.split(os.path.join(base, file)) if uses_dag_dir else (base, file)
         with located(Location(file)):
             reader.read_scope(_Scope(f"{number}." if len(files) > 1 else "", directory), name)
     if not reader.dag.nodes:
@@ -77,7 +80,7 @@ class _Scope:
     descriptions: ChainMap[str, Inline] = field(default_factory=ChainMap)
     nodes: list[Node] = field(default_factory=list)
     splices: dict[str, tuple[list[int], list[int]]] = field(default_factory=dict)
-    later: list[tuple[str, Line]] = field(default_factory=list)
+    later: deque[tuple[str, str, Location]] = field(default_factory=deque)
 
 
 class _Reader:
@@ -90,13 +93,16 @@ class _Reader:
 
     def read_scope(self, scope: _Scope, file: str) -> None:
         self._read_file(scope, file)
-        for node in scope.nodes:
+        for node in scope.nodes if scope.descriptions else ():
             if node.role is not Role.SUBDAG and isinstance(node.description, str):
                 node.description = scope.descriptions.get(node.description, node.description)
-        for command, line in scope.later:
-            with located(line.where):
-                self._apply(scope, command, line)
-                line.words.end()
+        while scope.later:
+            command, text, where = scope.later.popleft()
+            try:
+                self._apply(scope, command, Line(words := Words(text, USAGES[command]), where, scope.prefix))
+                words.end()
+            except BadValue as mistake:
+                raise mistake.at(where) from None
 
     def _spend(self, what: str, amount: int) -> None:
         self._left[what] -= amount
@@ -119,13 +125,15 @@ class _Reader:
         lines = Lines(text, path)
         for statement in filter(_is_statement, lines):
             where = lines.where
-            with located(where):
+            try:
                 self._read_statement(scope, Line(Words(statement), where, scope.prefix), lines)
+            except BadValue as mistake:
+                raise mistake.at(where) from None
         self._open.pop()
 
     def _read_statement(self, scope: _Scope, line: Line, lines: Lines) -> None:
         words = line.words
-        first = next(iter(words))
+        first = words.take()
         if (command := keyword(first)) not in USAGES:
             raise _unknown_command(first, words.rest())
         words.usage = USAGES[command]
@@ -144,7 +152,7 @@ class _Reader:
         elif command == "SPLICE":
             self._splice(scope, words)
         else:
-            scope.later.append((command, line))
+            scope.later.append((sys.intern(command), words.rest(), line.where))
 
     def _new_name(self, scope: _Scope, words: Words) -> str:
         name = words.word("the name")
@@ -163,7 +171,7 @@ class _Reader:
         if role is Role.SUBDAG:
             words.choice("the word after SUBDAG", "EXTERNAL")
         name, file = scope.prefix + self._new_name(scope, words), words.word("the file")
-        node = Node(len(self.dag.nodes), name, role, file, line.where, scope.directory)
+        node = Node(len(self.dag.nodes), name, role, sys.intern(file), line.where, scope.directory)
         if role is not Role.SUBDAG and _opens_inline(file):
             node.description, words = _inline(file, words, lines)
         while option := words.option("DIR", "NOOP", *["DONE"] * (role is not Role.FINAL)):
@@ -239,7 +247,7 @@ class _Reader:
     def _join(self, scope: _Scope, line: Line, *, is_weak: bool) -> None:
         if is_weak:
             line.words.choice("the word after WEAK", "PARENT")
-        names = list(line.words)
+        names = line.words.take_all()
         middle = next((index for index, name in enumerate(names) if name.upper() == "CHILD"), 0)
         if not 0 < middle < len(names) - 1:
             raise line.words.mistake("there must be a parent, the word CHILD and a child")

@@ -35,7 +35,7 @@ def apply_rescue(host: Host, dag: Dag, path: str, warnings: Warnings, *, resets_
     for text in lines:
         with located(where := lines.where):
             words = Words(text)
-            if (command := keyword(next(iter(words)))) not in ("DONE", "RETRY"):
+            if (command := keyword(words.take())) not in ("DONE", "RETRY"):
                 raise BadValue(
                     f"{excerpt(text)!r} is neither DONE nor RETRY", "Put it in the DAG file itself"
                 )

@@ -7,7 +7,7 @@ from kuntur.language.mistakes import BadValue, excerpt
 
 _QUOTED = r""""(?P<double>(?:[^"\\]++|\\.)*+)"|'(?P<single>[^']*+)'"""
 _WORD = re.compile(rf"\s*+(?:(?:{_QUOTED})(?!\S)|(?P<bare>\S++))")
-_PAIR = re.compile(rf"""\s*+(?P<name>[^\s="']++)\s*+=\s*+(?:{_QUOTED}|(?P<bare>[^\s"']++))(?!\S)""")
+_PAIR = re.compile(rf"""\s*+(?P<name>[^\s="']++)\s*+=\s*+(?:{_QUOTED}|(?P<bare>[^\s"'“”‘’]++))(?!\S)""")
 _ESCAPE = re.compile(r'\\(["\\])')
 _INTEGER = re.compile(r"[-+]?[0-9]{1,10}")
 INTEGER_MAX = (1 << 31) - 1
@@ -27,22 +27,30 @@ def _value(match: re.Match[str]) -> str:
 class Words:
     """Each method takes words off the front. A mistake is a BadValue whose remedy shows the `usage`."""
 
+    __slots__ = ("_position", "_text", "usage")
+
     def __init__(self, text: str, usage: str = "") -> None:
         self.usage = usage
         self._text = text
         self._position = 0
 
-    def __iter__(self) -> Iterator[str]:
-        while match := _WORD.match(self._text, self._position):
+    def take(self) -> str:
+        """Empty if there is no word left."""
+        if match := _WORD.match(self._text, self._position):
             self._position = match.end()
-            yield _value(match)
+            return match["bare"] or _value(match)
+        return ""
+
+    def take_all(self) -> list[str]:
+        rest = self.rest()
+        return list(map(_value, _WORD.finditer(rest))) if '"' in rest or "'" in rest else rest.split()
 
     def peek(self) -> str:
         match = _WORD.match(self._text, self._position)
         return _value(match) if match else ""
 
     def word(self, what: str) -> str:
-        if not (word := next(iter(self), "")):
+        if not (word := self.take()):
             raise self.mistake(f"{what} is missing")
         return word
 
@@ -50,7 +58,7 @@ class Words:
         """Takes the next word if it is one of these."""
         if (found := keyword(self.peek())) not in keywords:
             return ""
-        next(iter(self))
+        self.take()
         return found
 
     def choice(self, what: str, *keywords: str) -> str:
