@@ -45,7 +45,7 @@ def test_the_overview_lists_the_commands(capsys):
     ("line", "message"),
     [
         ("histroy", "Did you mean history?"),
-        ("q -dag", "does not support"),
+        ("q -grid", "does not support"),
         ("q 12.x", "'12.x' is not a job"),
         ("q -constraint Owner==", "not valid"),
         ("q -totals -json", "-totals prints no jobs"),

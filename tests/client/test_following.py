@@ -83,3 +83,12 @@ def test_jobs_that_come_and_go_while_the_follower_is_away_are_told(own_pool, mon
         own_pool.finish("executable = /bin/true\n+DAGManJobId = 78\nqueue")
         is_away = False
         assert ended(gather(feed, ended)) == [(node, 0)]
+
+
+def test_a_removed_job_that_stays_in_the_queue_has_ended_once_it_has_stopped(pool):
+    cluster = pool.submit("executable = /bin/sleep\narguments = 600\nleave_in_queue = true\nqueue")
+    with pool.client.follow(Selection([JobId(cluster)])) as feed:
+        gather(feed, lambda seen: any(update.status is Status.RUNNING for update in seen))
+        pool.client.act(Act("remove", Selection([JobId(cluster)])))
+        last = gather(feed, ended)[-1]
+    assert (last.status, last.has_left, len(pool.ads("q"))) == (Status.REMOVED, False, 1)

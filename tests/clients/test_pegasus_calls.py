@@ -94,7 +94,6 @@ def queued(call):
     return json.loads(call("""condor_q -constraint 'pegasus_root_wf_uuid == "u-1"' -json""") or "[]")
 
 
-@pytest.mark.xfail(reason="there is no _CONDOR_DAGMAN_LOG, and no line for Parsing")
 def test_a_workflow_runs_under_the_wrapper_and_leaves_the_lines_that_are_monitored(pool, call):
     job = plan_and_run(call, 'grep -qx "DAGNodeRetry = 1" "$_CONDOR_JOB_AD"')
     (ad,) = pool.settle(int(float(job)))

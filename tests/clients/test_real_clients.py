@@ -76,7 +76,6 @@ def monitor_when_begun(user, dag, command):
     return user.type(command)
 
 
-@pytest.mark.xfail(reason="the progress table has an eighth column")
 def test_pycondor_runs_a_dag_within_a_dag(user):
     recipe, monitor = examples("pycondor")
     assert "submitted to cluster" in user.run_python(recipe)
@@ -87,7 +86,6 @@ def test_pycondor_runs_a_dag_within_a_dag(user):
     assert {job["ExitCode"] for job in user.pool.ads("history")} == {0}
 
 
-@pytest.mark.xfail(reason="the progress table has an eighth column")
 def test_pycondor_retries_and_its_monitor_counts_failures(user):
     script("try.sh", 'echo >> "$1.tries"; test "$(wc -l < "$1.tries")" -ge "$2"')
     user.run_python(

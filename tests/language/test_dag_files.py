@@ -227,9 +227,11 @@ def test_a_dag_is_known_by_its_first_statement():
 def test_a_node_gets_its_variables_and_the_dags():
     write(
         "n.sub",
-        "executable = /bin/echo\nearly = file\nlate = file\narguments = $(early) $(late) $(x) $(JOB) $(RETRY) $(DAG_PARENT_NAMES)\nqueue 2\n",
+        "executable = /bin/echo\nearly = file\nlate = file\n"
+        "arguments = $(early) $(late) $(x) $(JOB) $(RETRY) $(DAG_PARENT_NAMES)\nqueue 2\n",
     )
-    lines = 'JOB C$(x) n.sub\nPARENT A B CHILD C$(x)\nPRIORITY C$(x) 4\nVARS C$(x) early="dag" x="p$(Process)"\nVARS C$(x) APPEND late="dag"\n'
+    lines = 'JOB C$(x) n.sub\nPARENT A B CHILD C$(x)\nPRIORITY C$(x) 4\nVARS ALL_NODES spare="1"\n'
+    lines += 'VARS C$(x) early="dag" x="p$(Process)"\nVARS C$(x) APPEND late="dag"\n'
     built = jobs_of(AB + lines, Rules(priority=10))
     assert built.values("Args") == ["file dag p0 C$(x) 2 A,B", "file dag p1 C$(x) 2 A,B"]
     names = "DAGNodeName DAGManJobId DAGParentNodeNames DAGManNodesLog JobBatchName JobPrio SubmitEventNotes"

@@ -1,5 +1,6 @@
 """`kuntur run`: submit, watch and report, in one command."""
 
+import os
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -17,6 +18,8 @@ from kuntur.client.connection import NoPool
 from kuntur.client.pool import Pool, Submission, connect
 from kuntur.client.submit import submit_file
 from kuntur.errors import KunturError
+from kuntur.language.dag.reader import looks_like_dag
+from kuntur.language.lines import decode
 from kuntur.protocol.api import Act, JobId, JobQuery, LogBacklog, LogQuery, Progress, Selection
 from kuntur.protocol.jobs import ClusterSpec, Status
 from kuntur.protocol.paths import to_posix
@@ -26,14 +29,19 @@ from kuntur.system import native
 SYNTAX = Syntax(
     "run",
     "FILE [NAME=VALUE]...",
-    "Submits FILE, starting a personal pool if there is none, shows the jobs' progress, and reports\n"
-    "those that failed. Exits 0 only if every job succeeded. Ctrl-C leaves the jobs running.",
-    examples=["kuntur run sweep.sub", "kuntur run sweep.sub steps=5000    # sets the macro $(steps)"],
+    "Submits FILE, a submit file or a DAG, starting a personal pool if there is none. Shows the progress,\n"
+    "and reports what failed. Exits 0 only if every job succeeded. Ctrl-C leaves the jobs running.",
+    examples=[
+        "kuntur run sweep.sub",
+        "kuntur run flow.dag",
+        "kuntur run sweep.sub steps=5000    # sets the macro $(steps)",
+    ],
 )
 
 POLL_SECONDS = 0.2
 RECONNECT_SECONDS = 120
 LOG_SECONDS = 5
+DAG_SIGN_BYTES = 1 << 20
 # How long jobs may match nothing before that is believed. After a restart, machines need time to return.
 UNMATCHED_SECONDS = 1
 UNMATCHED_SECONDS_WITHOUT_MACHINES = 20
@@ -45,12 +53,20 @@ def main(argv: list[str]) -> int:
     operands = SYNTAX.parse(argv).operands
     files = [word for word in operands if not _is_assignment(word)]
     if len(files) != 1:
-        raise SYNTAX.error("Give one submit file.")
+        raise SYNTAX.error("Give one submit file or DAG file.")
 
     def open_submission() -> Submission:
         return ensure_pool().submission()
 
     assignments = [word for word in operands if _is_assignment(word)]
+    if _is_dag(files[0]):
+        if assignments:
+            raise SYNTAX.error(f"A DAG takes no {assignments[0]}. Give its nodes macros with VARS.")
+        if not native.RUNS_SCHEDULERS:
+            raise KunturError("A DAG runs from its files on the scheduler's machine. Submit it there.")
+        from kuntur.cli.run_dag import run_dag  # Only DAGs need all that it loads.
+
+        return run_dag(files[0], RECONNECT_SECONDS)
     specs = submit_file(files[0], open_submission, assignments=assignments, warn=_warn)
     if not specs:
         print(f"{files[0]} queues no jobs.")
@@ -74,6 +90,14 @@ def main(argv: list[str]) -> int:
         return EXIT_INTERRUPTED
     write(run_summary.summary(troubles, ids, total, seconds, progress.unmatched_reason))
     return 1 if troubles else 0
+
+
+def _is_dag(path: str) -> bool:
+    """Only a plain file can be read twice."""
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        return looks_like_dag(decode(file.read(DAG_SIGN_BYTES), path), path)
 
 
 def _is_assignment(word: str) -> bool:

@@ -154,11 +154,14 @@ def _example(job: Record, proc: int, cause: Cause) -> Example:
     return Example(job.rows.cluster, proc, reason, stderr.replace(NODE_MARK, failed[0] or "0"))
 
 
+def elapsed(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds < 600 else duration(seconds).removeprefix("0+")
+
+
 def summary(troubles: list[Trouble], ids: str, total: int, seconds: float, unmatched: str) -> Iterator[str]:
     """`unmatched` says why the jobs that are still queued can run on no machine."""
-    elapsed = f"{seconds:.1f} s" if seconds < 600 else duration(seconds).removeprefix("0+")
     if not troubles:
-        yield f"{'The job' if total == 1 else f'All {total:,} jobs'} succeeded in {elapsed}.\n"
+        yield f"{'The job' if total == 1 else f'All {total:,} jobs'} succeeded in {elapsed(seconds)}.\n"
         return
     outcomes: dict[str, int] = {}
     for trouble in troubles:
@@ -166,17 +169,21 @@ def summary(troubles: list[Trouble], ids: str, total: int, seconds: float, unmat
         outcomes[outcome] = outcomes.get(outcome, 0) + trouble.count
     unsuccessful = sum(outcomes.values())
     shares = ", ".join(f"{count:,} {outcome}" for outcome, count in outcomes.items())
-    yield f"{total - unsuccessful:,} of {count_of(total, 'job')} succeeded in {elapsed}; {shares}.\n"
+    yield f"{total - unsuccessful:,} of {count_of(total, 'job')} succeeded in {elapsed(seconds)}; {shares}.\n"
+    yield "\n"
+    yield from (printable(line) + "\n" for line in list(sections(troubles, ids, unmatched))[:-1])
 
-    is_short = unsuccessful <= JOBS_NAMED_MAX
+
+def sections(troubles: list[Trouble], ids: str, unmatched: str) -> Iterator[str]:
+    """Lines without their ends, and an empty one after each cause."""
+    is_short = sum(trouble.count for trouble in troubles) <= JOBS_NAMED_MAX
     shown = troubles if is_short else troubles[:CAUSES_MAX]
     for trouble in shown:
         examples = sorted(trouble.examples)[: None if is_short else EXAMPLES_PER_CAUSE]
-        yield "\n"
-        yield from (printable(line) + "\n" for line in _section(trouble, examples, ids, unmatched))
+        yield from (*_section(trouble, examples, ids, unmatched), "")
     if others := sum(trouble.count for trouble in troubles[len(shown) :]):
-        yield f"\nOther causes stopped {count_of(others, 'job')}. To see them:\n"
-        yield f"  kuntur history {ids} -af:jh JobStatus ExitCode Err\n  kuntur q {ids} -hold\n"
+        yield f"Other causes stopped {count_of(others, 'job')}. To see them:"
+        yield from (f"  kuntur history {ids} -af:jh JobStatus ExitCode Err", f"  kuntur q {ids} -hold", "")
 
 
 def _section(trouble: Trouble, examples: list[Example], ids: str, unmatched: str) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Follows jobs without polling, across restarts of the scheduler, and tells each change once."""
 
+import math
 import socket
 import threading
 import time
@@ -129,7 +130,7 @@ class Feed:
                 self._hang_up()
 
     def _read(self) -> None:
-        give_up_at = 0.0
+        give_up_at = None
         while not self._is_closed:
             try:
                 for line in self._connection.stream("/v1/updates", self._wanted, Updates, opened=self._keep):
@@ -137,9 +138,12 @@ class Feed:
             except KunturError as error:
                 if self.is_connected:
                     give_up_at = time.monotonic() + self._patience
-                if not self._is_closed and (not isinstance(error, NoPool) or time.monotonic() > give_up_at):
+                is_over = not isinstance(error, NoPool) or time.monotonic() > (give_up_at or math.inf)
+                if is_over and not self._is_closed:
                     self._fail(error)
                     return
+                # If the first try reached a scheduler as it died, the second waits for its successor.
+                give_up_at = give_up_at or time.monotonic()
                 time.sleep(RECONNECT_PAUSE_SECONDS)
             finally:
                 with self._changed:

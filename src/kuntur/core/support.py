@@ -30,6 +30,7 @@ NOT_ACTED_ON: dict[str, _Row] = {
     "dockersendcredentials": ("docker_send_credentials", _OFF),
     "ec2accesskeyid": ("aws_access_key_id_file", ()),
     "encryptexecutedirectory": ("encrypt_execute_directory", _OFF),
+    "isnoopjob": ("noop_job", _OFF),
     "jobadinformationattrs": ("job_ad_information_attrs", ()),
     "jobmachineattrs": ("job_machine_attrs", ()),
     "jobstarterlog": ("starter_log", ()),

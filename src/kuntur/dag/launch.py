@@ -173,7 +173,8 @@ def _with_kept_limits(host: Host, options: DagOptions) -> DagOptions:
 
 
 def _submit_lines(host: Host, options: DagOptions, dag: Dag, knobs: Mapping[str, str]) -> Iterator[str]:
-    environment = dag.environment.copy()
+    # Pegasus's wrapper learns from this which file to follow.
+    environment = {"_CONDOR_DAGMAN_LOG": options.out_file, **dag.environment}
     for text in options.inserted:
         environment |= split_old_environment(text)
     imported = ",".join([*_IMPORTED.split(), *dag.imported, *options.imported])

@@ -102,6 +102,8 @@ class _Life:
         self, host: Host, journal: Journal, past: Past, narrator: Narrator, around: Surroundings
     ) -> tuple[Workflow, Past]:
         options, warnings, is_recovering = self._options, Warnings(), self._has_begun
+        for name in options.files:
+            narrator.say(f"Parsing {name} ...")
         dag = read_dag(host, options.files, warnings, uses_dag_dir=options.uses_dag_dir)
         rules, complaints = rules_for(host, dag, options, around.knobs)
         rescue = (

@@ -37,7 +37,6 @@ _COLUMNS = (
     (Stage.READY, 8),
     (Stage.NOT_READY, 11),
     (Stage.ERROR, 9),
-    (Stage.FUTILE, 9),
 )
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029]")
 
@@ -114,12 +113,16 @@ class Narrator:
             self._state(f"{event.node.name} {event.event} {subject} - - {self._tries[event.node][1]}")
 
     def table(self, workflow: Workflow) -> None:
-        counts, status = workflow.board.counts, workflow.status
+        counts, status = {stage: workflow.board.counts[stage] for stage, _ in _COLUMNS}, workflow.status
+        # HTCondor has added an eighth column for these, on which `pycondor monitor` crashes.
+        counts[Stage.NOT_READY] += workflow.board.counts[Stage.FUTILE]
         self.say(f"DAG status: {status:d} (DAG_STATUS_{status.name})\nOf {workflow.board.total} nodes total:")
-        self.say(" Done     Pre   Queued    Post   Ready   Un-Ready   Failed   Futile")
-        self.say("  ===     ===      ===     ===     ===        ===      ===      ===")
+        self.say(" Done     Pre   Queued    Post   Ready   Un-Ready   Failed")
+        self.say("  ===     ===      ===     ===     ===        ===      ===")
         self.say("".join(f" {counts[stage]:{width - 1}}" for stage, width in _COLUMNS))
         self.say(f"{workflow.tracker.jobs[Fare.HELD]} job proc(s) currently held")
+        if futile := workflow.board.counts[Stage.FUTILE]:
+            self.say(f"{futile} node(s) will never run, since an ancestor failed")
 
     def sum_up(self, workflow: Workflow) -> None:
         if workflow.failed:

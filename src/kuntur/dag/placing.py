@@ -109,8 +109,8 @@ class Placer:
             file = (
                 self._submit_file_of_subdag(host, attempt) if node.role is Role.SUBDAG else node.description
             )
+            # The node's log is left to the pool. If it hung under a process of ours, our job could never end.
             read_description(builder, host, node, file)
-            builder.checks.create_logs()
         except NoPool:
             raise
         except InputError as mistake:

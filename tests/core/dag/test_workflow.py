@@ -148,7 +148,8 @@ def test_after_removal_the_final_node_does_not_wait_long_for_a_silent_machine():
 
 
 def test_priorities_order_the_nodes_and_a_full_category_holds_up_no_other():
-    lines = "CATEGORY A big\nCATEGORY B big\nCATEGORY C big\nMAXJOBS big 1\nPRIORITY B 5\nPRIORITY C 9\nPRIORITY E 1\n"
+    lines = "CATEGORY A big\nCATEGORY B big\nCATEGORY C big\nMAXJOBS big 1\n"
+    lines += "PRIORITY B 5\nPRIORITY C 9\nPRIORITY E 1\n"
     rig = Rig(jobs("A B C D E F") + lines, nodes_max=3)
     assert rig.queued() == ["C", "E", "D"]
     rig.exit("D")

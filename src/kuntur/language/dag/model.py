@@ -24,12 +24,13 @@ class Inline(NamedTuple):
 
 
 class Variable(NamedTuple):
-    """`is_appended` is None where the configuration decides."""
+    """`is_appended` is None where the configuration decides. If it `is_for_all`, a node may ignore it."""
 
     name: str
     value: str
     where: Location
     is_appended: bool | None = None
+    is_for_all: bool = False
 
 
 class Script(NamedTuple):

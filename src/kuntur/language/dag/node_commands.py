@@ -7,8 +7,10 @@ from typing import NamedTuple, cast
 
 from kuntur.errors import Location
 from kuntur.language.dag.model import Node, Script, ScriptKind, Tolerance, Variable
-from kuntur.language.dag.words import Words
+from kuntur.language.dag.words import Words, keyword
 from kuntur.language.mistakes import BadValue, excerpt
+
+ALL_NODES = "ALL-NODES"
 
 Change = Callable[[Node], None]
 
@@ -48,7 +50,8 @@ def _vars(line: Line) -> tuple[str, Change]:
                 "Use letters, digits and _, and do not begin with queue",
             )
         name = name.replace("+", "MY.")
-        variables[name.lower()] = Variable(name, value, line.where, place == "APPEND" if place else None)
+        is_appended = place == "APPEND" if place else None
+        variables[name.lower()] = Variable(name, value, line.where, is_appended, keyword(node) == ALL_NODES)
     return node, lambda node: node.variables.update(variables)
 
 

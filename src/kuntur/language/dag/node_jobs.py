@@ -45,11 +45,12 @@ class NodeJobs:
     def builder(self, host: Host, node: Node, moment: Moment, number: Callable[[], int]) -> ClusterBuilder:
         """`host` starts at the node's directory."""
         before, after = list(self._leading(node, moment)), list(self._trailing(node))
-        for name, value, where, is_appended in node.variables.values():
+        for name, value, where, is_appended, _ in node.variables.values():
             is_late = self._rules.appends_vars if is_appended is None else is_appended
             (after if is_late else before).append(Macro(name, value, where))
         needs_queue = not isinstance(node.description, Inline)
-        options = Options(before=before, after=after, needs_queue=needs_queue)
+        optional = [key for key, variable in node.variables.items() if variable.is_for_all]
+        options = Options(before=before, after=after, optional=optional, needs_queue=needs_queue)
         return ClusterBuilder(host, options, number)
 
     def _leading(self, node: Node, moment: Moment) -> Iterator[Macro]:

@@ -10,7 +10,7 @@ from kuntur.errors import InputError, Location
 from kuntur.language.dag.dag_commands import DAG_COMMANDS, REFUSALS
 from kuntur.language.dag.graph import measure_depths
 from kuntur.language.dag.model import Dag, Inline, Join, Node, Role
-from kuntur.language.dag.node_commands import NODE_COMMANDS, Line
+from kuntur.language.dag.node_commands import ALL_NODES, NODE_COMMANDS, Line
 from kuntur.language.dag.words import Words, keyword
 from kuntur.language.host import Host
 from kuntur.language.lines import Lines, decode
@@ -20,7 +20,6 @@ NESTING_MAX = 50
 # All in all, and what is spliced twice counts twice.
 LIMITS = {"nodes": 1_000_000, "files": 100_000, "characters": 256 << 20, "mentions of nodes": 20_000_000}
 
-_ALL_NODES = "ALL-NODES"
 _NODE_USAGES = {
     "JOB": "JOB name file [DIR directory] [NOOP] [DONE]",
     "SUBDAG": "SUBDAG EXTERNAL name file [DIR directory] [NOOP] [DONE]",
@@ -57,10 +56,12 @@ def read_dag(
     return reader.dag
 
 
-def looks_like_dag(text: str) -> bool:
-    """By its first statement, since names are no guide."""
+def looks_like_dag(text: str, name: str = "") -> bool:
+    """By its first statement, since names are no guide. The name counts only if that is of neither kind."""
     first, second, *_ = [*next(filter(_is_statement, Lines(text, "")), "").split(maxsplit=2), "", ""]
-    return keyword(first) in USAGES and second != "" and not set(second) & set("=:")
+    if "=" in first or second.startswith(("=", ":", "@=", "+=")):
+        return False
+    return keyword(first) in USAGES or name.lower().endswith(".dag")
 
 
 def _is_statement(text: str) -> bool:
@@ -156,7 +157,7 @@ class _Reader:
 
     def _new_name(self, scope: _Scope, words: Words) -> str:
         name = words.word("the name")
-        if keyword(name) in ("PARENT", "CHILD", _ALL_NODES) or len(name.split()) != 1:
+        if keyword(name) in ("PARENT", "CHILD", ALL_NODES) or len(name.split()) != 1:
             raise BadValue(f"{excerpt(name)!r} cannot be a name", "Choose one word that is not a keyword")
         if earlier := self.dag.by_name.get(scope.prefix + name):
             raise BadValue(
@@ -208,7 +209,7 @@ class _Reader:
     def _apply(self, scope: _Scope, command: str, line: Line) -> None:
         if command in NODE_COMMANDS:
             name, change = NODE_COMMANDS[command].read(line)
-            if keyword(name) == _ALL_NODES:
+            if keyword(name) == ALL_NODES:
                 nodes = [node for node in scope.nodes if node.role in (Role.JOB, Role.SUBDAG)]
                 self._spend("mentions of nodes", len(nodes))
             else:

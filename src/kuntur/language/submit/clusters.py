@@ -36,6 +36,7 @@ class Options(NamedTuple):
     `commands` are like `appended`, but as names and values that are not read as lines. `items` stand for a
     queue statement after the file. A file that has none, and is given none, makes one job unless it
     `needs_queue`. `before` and `after` are like `assignments` and `appended`, and know where they came from.
+    No warning is given if the macros with the `optional` keys go unused.
     """
 
     assignments: Sequence[str] = ()
@@ -51,6 +52,7 @@ class Options(NamedTuple):
     needs_queue: bool = True
     before: Sequence[Macro] = ()
     after: Sequence[Macro] = ()
+    optional: Sequence[str] = ()
 
 
 class _Cluster:
@@ -89,6 +91,7 @@ class ClusterBuilder:
         macros = Macros(self._host, builtin_macros(self._host, self._platform, name))
         reader = Reader(macros, self.warnings)
         _define(reader, self._options.before)
+        macros.used.update(self._options.optional)
         _read_definitions(reader, self._options.assignments)
         # Conditions must see them, but one that adds to the file's own value has to wait for that.
         _assign(reader, [command for command in self._options.commands if "$" not in command[1]])
