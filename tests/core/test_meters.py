@@ -2,8 +2,14 @@
 
 import sys
 
+import pytest
+
+from kuntur.core import credentials
 from kuntur.core.clock import Now
+from kuntur.core.state import Caller
+from kuntur.errors import KunturError
 from kuntur.protocol import link
+from kuntur.protocol.access import Issue
 from kuntur.protocol.courier import Activity, Cargo, LogWritten, Moved, Moving, Saved
 from kuntur.protocol.link import Cause, Hold, Stall
 from kuntur.scheduler import metrics
@@ -133,6 +139,18 @@ def test_the_backlog_of_a_log_that_fails(stage):
 
     stage.restart()
     assert read(stage, *names) == [2, 0]
+
+
+def test_only_an_administrator_gets_a_token_for_metrics_and_it_is_no_users(stage):
+    request, random = Issue("monitor", 60), bytes(credentials.RANDOM_BYTES)
+    with pytest.raises(KunturError, match="administrator"):
+        credentials.issue(stage.state, Caller("ana"), request, random)
+    token = credentials.issue(stage.state, Caller("ana", is_admin=True), request, random)
+    stage.drain()
+    stage.restart()
+
+    assert not credentials.find(stage.state, token, "monitor").is_admin
+    assert credentials.find(stage.state, token, "user") is None
 
 
 def test_a_scrape_takes_as_many_steps_with_a_million_jobs_and_a_thousand_logs(stage):

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from kuntur.client import admin
 from tests.monitoring.scraping import get, scrape
 from tests.support.network import free_port
 from tests.support.pools import until
@@ -71,6 +72,8 @@ def test_a_stopped_scheduler_shows_as_lag_and_a_stopped_courier_fails_the_health
 @pytest.mark.lab
 def test_prometheus_scrapes_with_the_job_that_is_printed(net):
     server = net.start_server()
+    assert "Cannot write" in server.run("token", "--metrics", "no/folder", check=False).stderr
+    assert not admin.credentials(server.client)
     job = server.run("token", "--metrics", "pool's.crt").stdout
     assert "PRIVATE" not in Path("pool's.crt").read_text()
     Path("prometheus.yml").write_text("global:\n  scrape_interval: 1s\n" + job)

@@ -9,10 +9,9 @@ from contextlib import suppress
 
 from kuntur.cli import selecting
 from kuntur.cli.flags import Arguments, Flag, Syntax, UsageError
-from kuntur.cli.progress import can_redraw
 from kuntur.cli.terminal import advise
 from kuntur.cli.watch.conditions import Condition, first_met
-from kuntur.cli.watch.displays import Changes, Display, Screen
+from kuntur.cli.watch.displays import Changes, Display, Screen, has_screen
 from kuntur.cli.watch.frames import Layout
 from kuntur.cli.watch.session import Ending, Session, Watcher
 from kuntur.cli.watch.sources import LogSource, PoolSource, Tracked
@@ -115,7 +114,7 @@ def main(argv: list[str]) -> int:
     if ending and not seen.rows:
         print("No such job is in the queue. `kuntur watch -follow` waits for some.")
         return 0
-    if not can_redraw(sys.stdout):
+    if not has_screen():
         return Session(watcher, Changes(layout), interval, None).run(seen, ending).status
     screen = Screen(layout, "Press q to leave. The jobs go on.", color=_wants_color())
     return Session(watcher, screen, interval, lambda key: key in ("q", "Q", "\x1b")).run(seen, ending).status
@@ -162,7 +161,7 @@ def _watch_q(arguments: Arguments) -> int:
     takes_keys = is_on("exit-on-key-press", sys.stdout.isatty()) and os.isatty(0)
     color = is_on("color", _wants_color())
     display = Display(layout, color=color)
-    if is_on("refresh") and can_redraw(sys.stdout):
+    if is_on("refresh") and has_screen():
         display = Screen(layout, f"Press {'any key' if takes_keys else '^C'} to exit", color=color)
     ending = Session(watcher, display, interval, bool if takes_keys else None).run(seen, ending)
     if ending.message:
@@ -211,4 +210,4 @@ def _decay(text: str) -> float:
 
 
 def _wants_color() -> bool:
-    return can_redraw(sys.stdout) and not os.environ.get("NO_COLOR")
+    return has_screen() and not os.environ.get("NO_COLOR")

@@ -16,6 +16,11 @@ from kuntur.cli.watch.frames import Layout, Picture, frame
 CHANGE_SECONDS = 5.0
 
 
+def has_screen() -> bool:
+    """An old console of Windows knows no escape sequences."""
+    return progress.can_redraw(sys.stdout) and not Console().legacy_windows
+
+
 class Display:
     """Prints each new picture in full, as condor_watch_q does when it may not redraw."""
 
