@@ -40,6 +40,7 @@ sim: env
 bench: $(VENV)/.installed
 	$(BIN)/python benchmarks/short_jobs.py
 	$(BIN)/python benchmarks/transfers.py
+	$(BIN)/python benchmarks/dashboard.py
 
 lint: env
 	$(BIN)/ruff check .

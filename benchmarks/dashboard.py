@@ -13,8 +13,9 @@ import subprocess
 import sys
 import tempfile
 import time
-import urllib.request
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 
 from kuntur.protocol.joblog import Exit
 from kuntur.protocol.jobs import PROC_MARK, ClusterSpec, Column, JobBlock, Status
@@ -76,7 +77,6 @@ def finished(jobs: int) -> Changes:
 
 
 POOLS: dict[str, Callable[[], Changes]] = {
-    "one job": lambda: idle(1),
     "1,000,000 queued": lambda: idle(1_000_000),
     "100,000 clusters": lambda: clusters(100_000),
     "100,000 finished": lambda: finished(100_000),
@@ -89,28 +89,26 @@ def kuntur(home: Home, *arguments: str) -> str:
     return subprocess.run(command, env=environment, check=True, capture_output=True, text=True).stdout
 
 
-def measure(changes: Changes, rounds: int) -> dict[str, float]:
-    """The median seconds of each page."""
+@contextmanager
+def serving(changes: Changes) -> Iterator[Callable[[str], float]]:
+    """A function that times a page of this pool."""
     with tempfile.TemporaryDirectory() as folder:
         home = Home(folder)
         store = Store(home.store)
         store.migrate()
         store.commit(statements_for(changes))
         store.close()
+        browser = build_opener(ProxyHandler({}), HTTPCookieProcessor())
+
+        def timed(path: str) -> float:
+            began = time.perf_counter()
+            browser.open(base + path).read()
+            return time.perf_counter() - began
+
         try:
             kuntur(home, "up", "--cpus", "1")
-            browser = urllib.request.build_opener(
-                urllib.request.ProxyHandler({}), urllib.request.HTTPCookieProcessor()
-            )
             base = browser.open(kuntur(home, "web").strip()).url.rstrip("/")
-
-            def timed(path: str) -> float:
-                began = time.perf_counter()
-                browser.open(base + path).read()
-                return time.perf_counter() - began
-
-            samples = [{name: timed(path) for name, path in PAGES.items()} for _ in range(rounds)]
-            return {name: statistics.median(sample[name] for sample in samples) for name in PAGES}
+            yield timed
         finally:
             kuntur(home, "down")
 
@@ -118,13 +116,18 @@ def measure(changes: Changes, rounds: int) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rounds", type=int, default=9)
-    rounds, floor = parser.parse_args().rounds, None
+    rounds = parser.parse_args().rounds
     print(f"{'ms (ratio)':18}" + "".join(f"{name:>14}" for name in PAGES))
-    for title, make in POOLS.items():
-        times = measure(make(), rounds)
-        floor = floor or times
-        cells = (f"{1000 * times[name]:.0f} ({times[name] / floor[name]:.1f})" for name in PAGES)
-        print(f"{title:18}" + "".join(f"{cell:>14}" for cell in cells), flush=True)
+    with serving(idle(1)) as small:
+        for title, make in POOLS.items():
+            with serving(make()) as huge:
+                print(f"{title:18}", end="")
+                for path in PAGES.values():
+                    # In turns, so that both meet the same noise.
+                    pairs = [(small(path), huge(path)) for _ in range(rounds)]
+                    floor, ours = map(statistics.median, zip(*pairs, strict=True))
+                    print(f"{f'{1000 * ours:.0f} ({ours / floor:.1f})':>14}", end="")
+                print(flush=True)
 
 
 if __name__ == "__main__":

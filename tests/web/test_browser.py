@@ -4,11 +4,12 @@ import re
 import shutil
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.access.people import Person, account
 from tests.support.pools import DEADLINE, script, until, write
-from tests.web.visitor import link_to
+from tests.web.visitor import dashboard_of, link_to
 
 pytestmark = pytest.mark.lab
 
@@ -131,9 +132,14 @@ def test_updates_leave_the_page_as_a_fresh_one_and_rest_while_it_is_hidden(pool,
     ]
 
 
-def test_a_page_says_when_the_pool_is_away_and_goes_on_when_it_is_back(own_pool, sign_in):
+def test_the_dashboard_is_replaced_ends_with_the_pool_and_returns_to_an_open_page(own_pool, sign_in):
     page = sign_in(link_to(own_pool))
+    (first := dashboard_of(own_pool)).kill()
+    until(lambda: not first.is_running(), "its end")
+    assert page.reload().ok
+    second = dashboard_of(own_pool)
     own_pool.run("down")
+    until(lambda: not second.is_running() or second.status() == psutil.STATUS_ZOMBIE, "its end")
     expect(page.locator("#away")).to_contain_text("The pool does not answer")
     own_pool.run("up", "--cpus", 1)
     own_pool.submit("executable = /bin/true\nhold = true\nqueue 7")

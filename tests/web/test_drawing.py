@@ -16,6 +16,14 @@ def test_a_graphs_arrows_do_not_cross_where_they_need_not():
     assert placed["a"].y == placed["x"].y != placed["b"].y == placed["y"].y
 
 
+def test_an_arrow_that_skips_a_layer_passes_beside_its_boxes():
+    boxes = [Box(name, layer, {"done": 1}) for layer, name in enumerate("abc")]
+    drawn = graph.lay_out(Picture(0, boxes, [(0, 1), (1, 2), (0, 2)]))
+    (passing,) = (leg.path for leg in drawn.legs if not leg.has_tip)
+    level = float(passing.partition("H")[0].split()[-1])
+    assert not drawn.boxes[1].y <= level <= drawn.boxes[1].y + graph.HEIGHT
+
+
 def test_a_box_of_like_nodes_shows_the_most_pressing():
     (box,) = graph.lay_out(
         Picture(0, [Box("align_*", 0, {"done": 1200, "failed": 2, "running": 9})], [])

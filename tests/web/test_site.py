@@ -3,9 +3,9 @@
 import json
 import os
 import re
+import socket
 from pathlib import Path
 
-import psutil
 import pytest
 
 from kuntur.client.connection import Connection
@@ -14,25 +14,14 @@ from kuntur.errors import KunturError
 from kuntur.protocol.api import Act, JobId, JobQuery, Selection
 from tests.access.people import Person, account
 from tests.support.network import free_port
-from tests.support.pools import script, until
+from tests.support.pools import DEADLINE, script, until
 from tests.support.sickfs import sick_file_system
-from tests.web.visitor import Visitor, link_to
+from tests.web.visitor import Visitor, dashboard_of, link_to
 
 
 @pytest.fixture
 def visitor(pool):
     return Visitor(link_to(pool))
-
-
-def dashboard_of(pool):
-    def find():
-        try:
-            children = pool.process("scheduler").children()
-            return next((child for child in children if "kuntur.web.main" in child.cmdline()), None)
-        except psutil.Error:
-            return None
-
-    return until(find, "the dashboard")
 
 
 def test_the_link_is_all_of_stdout_and_signs_in_once(pool):
@@ -64,10 +53,14 @@ def test_strangers_other_sites_and_other_ports_get_nothing(pool, visitor):
     assert (visitor.get("/").status, other.get("/").status) == (401, 401)
 
 
-def test_monitoring_is_passed_on_with_only_the_callers_rights(visitor):
+def test_monitoring_is_passed_on_with_only_the_callers_rights(pool, visitor):
     assert json.loads(visitor.send("GET", "/health").body)
     for token in ("", "0.0", visitor.session):
         assert visitor.send("GET", "/metrics", Authorization=f"Bearer {token}").status == 401
+    job = pool.run("web", "--metrics").stdout
+    token = re.search(r'credentials: "(.+)"', job)[1]
+    assert f'["{visitor.address.netloc}"]' in job
+    assert "kuntur_jobs" in visitor.send("GET", "/metrics", Authorization=f"Bearer {token}").body
 
 
 def test_a_session_cannot_run_code_or_buy_more(pool, visitor):
@@ -109,7 +102,7 @@ def test_a_finished_jobs_pages_keep_its_text_as_text(pool, visitor):
             "/batches?before=x",
             "/?period=1y",
         ),
-        *("/machine", "/machine?name=%ff%00", "/batches?text=" + "x" * 300, "/log?offset=1e99"),
+        *("/machine", "/machine?name=%ff%00", "/batches?text=" + "x" * 300),
     ],
 )
 def test_a_mistaken_address_is_explained(visitor, path):
@@ -117,22 +110,24 @@ def test_a_mistaken_address_is_explained(visitor, path):
     assert reply.status == 400 and "Back to the overview" in reply.text
 
 
-@pytest.mark.lab
-def test_the_dashboard_comes_back_on_its_port_and_ends_with_the_pool(own_pool):
-    visitor = Visitor(link_to(own_pool))
-    (first := dashboard_of(own_pool)).kill()
-    until(lambda: not first.is_running(), "its end")
-    assert "Nothing has been submitted yet" in visitor.read("/")
-    second = dashboard_of(own_pool)
-    own_pool.run("down")
-    until(lambda: not second.is_running() or second.status() == psutil.STATUS_ZOMBIE, "its end")
-    own_pool.run("up", "--cpus", 1)
-    dashboard_of(own_pool)
-    assert "The queue is empty" in visitor.read("/")
+def test_malformed_requests_leave_no_traceback(pool, visitor):
+    start, cookie = f"GET {visitor.base}/".encode(), f"Cookie: {visitor.cookie}".encode()
+    for line, header in (
+        (start + b"batches?text=\xff", b"X: 1"),
+        (start + b"?path=1&self=2&did=hold&to=inf", b"X: 1"),
+        (start, b"Expect: \xff"),
+        (start, b"Origin: \xff"),
+        (b"GET /metrics", b"Authorization: \xff"),
+        (b"\x16\x03\x01", b"X: 1"),
+    ):
+        with socket.create_connection((visitor.address.hostname, visitor.address.port), DEADLINE) as peer:
+            peer.sendall(b"\r\n".join([line + b" HTTP/1.1", b"Host: localhost", cookie, header, b"", b""]))
+            assert re.match(rb"HTTP/1.. [24]", peer.recv(100)), (line, header)
+    assert "Traceback" not in pool.logs()
 
 
 @pytest.mark.lab
-def test_on_the_network_it_speaks_only_tls_and_passes_metrics_on(net):
+def test_on_the_network_it_speaks_only_tls(net):
     # Not the usual loopback address, and so treated as any other.
     server = net.start_server(env={"_CONDOR_KUNTUR_WEB_LISTEN": f"127.0.0.2:{free_port()}"})
     said = net.remote_user().run("web")
@@ -140,8 +135,6 @@ def test_on_the_network_it_speaks_only_tls_and_passes_metrics_on(net):
     assert visitor.origin.startswith("https://127.0.0.2:") and "fingerprint" in said.stderr
     assert "Secure" in visitor.welcome.headers["Set-Cookie"]
     assert "No machine is connected" in visitor.read("/machines")
-    token = re.search(r"[0-9a-f]+\.[0-9a-f]{40}", server.run("token", "--metrics", "pool.crt").stdout)[0]
-    assert "kuntur_jobs" in visitor.send("GET", "/metrics", Authorization=f"Bearer {token}").body
     assert " browser " in server.run("token", "--list").stdout
     visitor.address = visitor.address._replace(scheme="http")
     with pytest.raises(ConnectionError):
@@ -181,10 +174,8 @@ def test_users_see_and_steer_only_their_own_jobs_and_the_dashboard_has_no_accoun
             assert "KEY=hidden" in own.read(path)
             seen = foreign.read(path)
             assert f"Only {first} may see it" in seen and not re.search("private words|hidden|Remove", seen)
-            assert (foreign.get(path + "/out").status, foreign.post(path + "/hold").status) in (
-                (403, 403),
-                (403, 303),
-            )
+            assert foreign.get(path + "/out").status == 403
+        assert foreign.post(f"/jobs/{cluster}.1/hold").status == 403
         assert foreign.post(f"/batches/{cluster}/remove").status == 403
         assert list(server.client.jobs(JobQuery(Selection([JobId(cluster, 1)], constraint="JobStatus == 2"))))
         assert foreign.get("/log").status == 403 and "Offering" not in foreign.read("/machine?name=node")

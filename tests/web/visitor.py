@@ -7,8 +7,10 @@ import ssl
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from kuntur.protocol.dashboard import LINK, Link, Nothing
-from tests.support.pools import DEADLINE
+import psutil
+
+from kuntur.protocol.dashboard import LINK, Link, LinkQuery
+from tests.support.pools import DEADLINE, until
 
 
 class Reply(NamedTuple):
@@ -22,7 +24,18 @@ class Reply(NamedTuple):
 
 
 def link_to(pool):
-    return pool.client.connection.call(LINK.path, Nothing(), Link).url
+    return pool.client.connection.call(LINK.path, LinkQuery(), Link).url
+
+
+def dashboard_of(pool):
+    def find():
+        try:
+            children = pool.process("scheduler").children()
+            return next((child for child in children if "kuntur.web.main" in child.cmdline()), None)
+        except psutil.Error:
+            return None
+
+    return until(find, "the dashboard")
 
 
 class Visitor:

@@ -10,17 +10,28 @@ class Nothing(Request, frozen=True):
     pass
 
 
+class LinkQuery(Request, frozen=True):
+    """A token `for_metrics` is good for /metrics, and not for signing in."""
+
+    for_metrics: bool = False
+
+
 class Link(Struct, frozen=True):
-    """`url` is good once, for `seconds`. If `machine` is named, it works only there.
+    """`token` lasts for `seconds`. If `machine` is named, `address` can be reached only from there.
 
     `fingerprint` is that of a certificate which the pool has made for itself.
     """
 
-    url: str
+    scheme: str
+    address: str
+    token: str
     seconds: int
     machine: str
-    port: int
     fingerprint: str
+
+    @property
+    def url(self) -> str:
+        return f"{self.scheme}://{self.address}/login?token={self.token}"
 
 
 class SignIn(Request, frozen=True):
@@ -46,7 +57,7 @@ class DashboardSettings(Struct, frozen=True):
 
 
 LINK = Route(
-    "/v1/dashboard/links", "Start the dashboard, and get a link to it", "user", Nothing, Link, internal=True
+    "/v1/dashboard/links", "Start the dashboard, and get a link to it", "user", LinkQuery, Link, internal=True
 )
 SIGN_IN = Route(
     "/v1/dashboard/sessions",

@@ -12,7 +12,9 @@ from msgspec import json
 from kuntur.core import credentials, sessions
 from kuntur.errors import KunturError
 from kuntur.protocol import dashboard
-from kuntur.protocol.dashboard import DashboardSettings, Link, Nothing, Session, SignIn
+from kuntur.protocol.access import Issue
+from kuntur.protocol.dashboard import DashboardSettings, Link, LinkQuery, Nothing, Session, SignIn
+from kuntur.protocol.transfer import Endpoint
 from kuntur.scheduler.auth import bearer
 from kuntur.scheduler.engine import Engine
 from kuntur.scheduler.http import Denied
@@ -23,6 +25,7 @@ from kuntur.system import children, tls
 from kuntur.system.home import Home, write_durably
 
 RESTART_SECONDS = 1.0
+MONITOR_SECONDS = 365 * 86400
 # Below the ports that the system gives to outgoing connections.
 PORTS = range(20000, 30000)
 PORTS_TRIED = 100
@@ -41,6 +44,7 @@ class Dashboard:
         self._settings = settings
         self._web = settings.web
         self._certificate = self._web.certificate or (None if self._web.is_local else home.join("web.pem"))
+        self._host = self._web.host
         self._fingerprint = ""
         self._opening = asyncio.Lock()
         self._listener = asyncio.Future[socket.socket]()
@@ -53,7 +57,9 @@ class Dashboard:
         ]
 
     async def run(self) -> None:
-        has_viewers = any(held.kind == "user" for held in self._engine.state.credentials.values())
+        has_viewers = any(
+            held.kind in ("user", "monitor") for held in self._engine.state.credentials.values()
+        )
         if self._web.port or (has_viewers and self._earlier_port()):
             try:
                 await self._open()
@@ -73,7 +79,7 @@ class Dashboard:
             self._settings.log_bytes,
             self._engine.state.settings.multi_user,
             self._certificate,
-            [] if self._web.is_local else [self._public_name(), socket.gethostname()],
+            [] if self._web.is_local else [self._host, socket.gethostname()],
         )
         lifeline, theirs = socket.socketpair()
         with lifeline:
@@ -93,6 +99,9 @@ class Dashboard:
             if not self._listener.done():
                 if self._certificate:
                     self._fingerprint = await asyncio.to_thread(self._check_certificate, self._certificate)
+                if not self._web.is_local:
+                    named = self._settings.network_hostname
+                    self._host = named or await asyncio.to_thread(public_host, self._web.host)
                 self._listener.set_result(await self._listen())
         return self._listener.result()
 
@@ -132,21 +141,22 @@ class Dashboard:
             return port if (port := int(file.read(10))) in PORTS else None
         return None
 
-    def _public_name(self) -> str:
-        return self._settings.network_hostname or public_host(self._web.host)
-
-    async def _link(self, call: Call[Nothing]) -> Link:
+    async def _link(self, call: Call[LinkQuery]) -> Link:
         port = (await self._open()).getsockname()[1]
-        machine = await asyncio.to_thread(self._public_name) if not self._web.is_local else ""
+        seconds = MONITOR_SECONDS if call.body.for_metrics else sessions.LINK_SECONDS
         with self._engine.deciding() as state:
-            token = sessions.issue_link(state, call.caller, bearer(call.request), _random())
+            if call.body.for_metrics:
+                token = credentials.issue(state, call.caller, Issue("monitor", seconds), _random())
+            else:
+                token = sessions.issue_link(state, call.caller, bearer(call.request), _random())
         await self._engine.committed()
-        host = machine or self._web.host
-        origin = f"{'https' if self._certificate else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
-        name = self._settings.network_hostname or socket.gethostname()
-        fingerprint = "" if self._web.certificate else self._fingerprint
         return Link(
-            f"{origin}/login?token={token}", sessions.LINK_SECONDS, "" if machine else name, port, fingerprint
+            "https" if self._certificate else "http",
+            str(Endpoint(host=self._host, port=port)),
+            token,
+            seconds,
+            (self._settings.network_hostname or socket.gethostname()) if self._web.is_local else "",
+            "" if self._web.certificate else self._fingerprint,
         )
 
     async def _sign_in(self, call: Call[SignIn]) -> Session:

@@ -70,18 +70,6 @@ async def refusals(
         return reply(Refusal("This pool does not know that request. Is its Kuntur older than yours?"), 404)
 
 
-def screen(server: web.Server) -> None:
-    """aiohttp trips over headers that are not ASCII, in places that come before any middleware."""
-    handle = server.request_handler
-
-    async def screened(request: web.BaseRequest) -> web.StreamResponse:
-        if all(value.isascii() for _, value in request.raw_headers):
-            return await handle(request)
-        return reply(Refusal("The request is malformed: its headers are not ASCII."), 400)
-
-    server.request_handler = screened
-
-
 class Pace:
     """Lets a long piece of work give way to everything else at short intervals."""
 

@@ -16,7 +16,6 @@ from aiohttp import web
 
 from kuntur.errors import KunturError
 from kuntur.protocol.transfer import PREAMBLE
-from kuntur.scheduler.http import screen
 from kuntur.system.sockets import short_path
 
 BACKLOG = 4096
@@ -74,7 +73,6 @@ class Listener:
         courier: Callable[[socket.socket], None],
         tls: ssl.SSLContext | None,
     ) -> None:
-        screen(http)
         self._http = http
         self._courier = courier
         self._tls = tls

@@ -10,7 +10,6 @@ import sys
 from collections.abc import Callable
 
 from aiohttp import web
-from aiohttp.http import HttpProcessingError
 
 from kuntur import __version__
 from kuntur.core import state as core
@@ -40,7 +39,7 @@ from kuntur.scheduler.view_routes import ViewRoutes
 from kuntur.scheduler.worker_links import WorkerLinks
 from kuntur.settings import Settings
 from kuntur.store.sqlite import Store
-from kuntur.system import accounts, daemon, tls
+from kuntur.system import accounts, daemon, serving, tls
 from kuntur.system.home import Home, closed_ancestor, open_to_pass
 
 DESCRIPTORS_WANTED = 65536
@@ -177,14 +176,9 @@ def _check_mode(store: Store, multi_user: bool) -> None:
 
 
 async def _http_server(routes: list[web.RouteDef]) -> web.Server:
-    # Anybody can send what is not HTTP, and that deserves no traceback in the log.
-    logging.getLogger("aiohttp.server").addFilter(
-        lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
-    )
     app = web.Application(middlewares=[http.refusals])
     app.add_routes(routes)
-    runner = web.AppRunner(app, access_log=None, auto_decompress=False)
-    await runner.setup()
+    runner = await serving.set_up(app)
     assert runner.server is not None
     return runner.server
 

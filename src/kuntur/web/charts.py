@@ -69,7 +69,7 @@ def progress(counts: Counts) -> list[Box]:
 
 def _round_up(value: float) -> float:
     """To a number whose half is round too."""
-    power = 10 ** math.floor(math.log10(max(value, 1)))
+    power: int = 10 ** math.floor(math.log10(max(value, 1)))
     tops = (tenths * power // 10 for tenths in (10, 12, 16, 20, 30, 40, 60, 80, 100))
     return next(top for top in tops if top >= max(value, 2) and top % 2 == 0)
 

@@ -1,6 +1,7 @@
 """Lays out a DAG's picture: a column for each layer, in an order that keeps arrows from crossing."""
 
 from collections import defaultdict
+from itertools import pairwise
 from statistics import fmean
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ from kuntur.protocol.dags import Box, NodeState, Picture
 from kuntur.protocol.views import Counts, Standing
 
 WIDTH, HEIGHT = 156, 50
-COLUMN, ROW = 200, 62
+COLUMN, ROW, GAP = 208, 62, 12
 MARGIN = 4
 LABEL_LENGTH_MAX = 16
 SWEEPS = 3
@@ -40,51 +41,76 @@ class Placed(NamedTuple):
     counts: Counts
 
 
-class Graph(NamedTuple):
-    """`arrows` are SVG paths."""
+class Leg(NamedTuple):
+    """An arrow's SVG path from one column to the next."""
 
+    path: str
+    has_tip: bool
+
+
+class Graph(NamedTuple):
     width: int
-    height: int
+    height: float
     boxes: list[Placed]
-    arrows: list[str]
+    legs: list[Leg]
     counts: Counts
 
 
+class _Stop(NamedTuple):
+    """A box in its own column or, in a later one, the gap through which its arrows pass."""
+
+    box: int
+    column: int
+
+
 def lay_out(picture: Picture) -> Graph:
-    layers: dict[int, list[int]] = defaultdict(list)
-    for index, box in enumerate(picture.boxes):
-        layers[box.layer].append(index)
-    columns = [layers[layer] for layer in sorted(layers)]
-    rows = _rows(columns, picture.arrows)
-    tallest = max(map(len, columns), default=1)
-    places = {
-        index: (MARGIN + number * COLUMN, MARGIN + (rows[index] + (tallest - 1) / 2) * ROW)
-        for number, column in enumerate(columns)
-        for index in column
-    }
+    layers = {layer: column for column, layer in enumerate(sorted({box.layer for box in picture.boxes}))}
+    homes = [_Stop(index, layers[box.layer]) for index, box in enumerate(picture.boxes)]
+    legs: dict[tuple[_Stop, _Stop], None] = {}
+    for parent, child in picture.arrows:
+        gaps = (_Stop(parent, column) for column in range(homes[parent].column + 1, homes[child].column))
+        legs |= dict.fromkeys(pairwise([homes[parent], *gaps, homes[child]]))
+    room = {stop: GAP for leg in legs for stop in leg} | dict.fromkeys(homes, ROW)
+    middles = _middles(room, list(legs))
+    height = max((2 * abs(middle) + room[stop] for stop, middle in middles.items()), default=ROW)
+
+    def left(stop: _Stop) -> tuple[float, float]:
+        return MARGIN + stop.column * COLUMN, height / 2 + middles[stop]
+
     return Graph(
-        2 * MARGIN + max(len(columns) - 1, 0) * COLUMN + WIDTH,
-        2 * MARGIN + (tallest - 1) * ROW + HEIGHT,
-        [_placed(picture.boxes[index], *places[index]) for column in columns for index in column],
-        [_arrow(places[parent], places[child]) for parent, child in picture.arrows],
+        2 * MARGIN + max(len(layers) - 1, 0) * COLUMN + WIDTH,
+        height,
+        [_placed(picture.boxes[stop.box], *left(stop)) for stop in sorted(homes, key=left)],
+        [_leg(left(start), left(end), room[end] == ROW) for start, end in legs],
         _counts(picture.boxes),
     )
 
 
-def _rows(columns: list[list[int]], arrows: list[tuple[int, int]]) -> dict[int, float]:
-    """Counted from the middle. Each box moves towards the mean of its parents, and then of its children."""
-    parents, children = defaultdict(list), defaultdict(list)
-    for parent, child in arrows:
+def _middles(room: dict[_Stop, int], legs: list[tuple[_Stop, _Stop]]) -> dict[_Stop, float]:
+    """From the graph's axis. Each stop moves towards the mean of its parents, and then of its children."""
+    parents, children, columns = defaultdict(list), defaultdict(list), defaultdict(list)
+    for parent, child in legs:
         parents[child].append(parent)
         children[parent].append(child)
-    rows = {index: row - (len(column) - 1) / 2 for column in columns for row, index in enumerate(column)}
+    for stop in sorted(room):
+        columns[stop.column].append(stop)
+    middles: dict[_Stop, float] = {}
+
+    def stack(column: list[_Stop]) -> None:
+        top = -sum(room[stop] for stop in column) / 2
+        for stop in column:
+            middles[stop] = top + room[stop] / 2
+            top += room[stop]
+
+    for column in columns.values():
+        stack(column)
     for sweep in range(SWEEPS):
-        order, neighbours = (columns[::-1], children) if sweep % 2 else (columns, parents)
-        for column in order:
-            pull = {index: fmean(rows[other] for other in neighbours[index] or [index]) for index in column}
+        neighbours = children if sweep % 2 else parents
+        for _, column in sorted(columns.items(), reverse=neighbours is children):
+            pull = {stop: fmean([middles[other] for other in neighbours[stop] or [stop]]) for stop in column}
             column.sort(key=pull.__getitem__)
-            rows |= {index: row - (len(column) - 1) / 2 for row, index in enumerate(column)}
-    return rows
+            stack(column)
+    return middles
 
 
 def _counts(boxes: list[Box]) -> Counts:
@@ -96,7 +122,7 @@ def _counts(boxes: list[Box]) -> Counts:
     return counts
 
 
-def _placed(box: Box, x: float, y: float) -> Placed:
+def _placed(box: Box, x: float, middle: float) -> Placed:
     present = [(*_STATES[state], box.states[state]) for state in _STATES if box.states.get(state)]
     standing, word, nodes = present[0] if present else ("idle", "", 0)
     counts = _counts([box])
@@ -105,15 +131,12 @@ def _placed(box: Box, x: float, y: float) -> Placed:
     # Like nodes often differ only at the end.
     label = box.label if len(box.label) <= LABEL_LENGTH_MAX else f"{box.label[:9]}…{box.label[-6:]}"
     title = f"{box.label}: {states}" + f". {box.detail}" * bool(box.detail)
-    return Placed(box, x, y, label, standing, caption, title, counts)
+    return Placed(box, x, middle - HEIGHT / 2, label, standing, caption, title, counts)
 
 
-def _arrow(start: tuple[float, float], end: tuple[float, float]) -> str:
-    """One that skips a layer runs half a row aside, or it would seem to touch the boxes on its way."""
-    x1, y1, x2, y2 = start[0] + WIDTH, start[1] + HEIGHT / 2, end[0] - 2, end[1] + HEIGHT / 2
-    bend = (COLUMN - WIDTH) / 2
-    if x2 - x1 < COLUMN:
-        return f"M{x1} {y1}C{x1 + bend} {y1} {x2 - bend} {y2} {x2} {y2}"
-    lane = y1 + ROW / 2 * (1 if y2 >= y1 else -1)
-    there = f"M{x1} {y1}C{x1 + bend} {y1} {x1 + bend} {lane} {x1 + 2 * bend} {lane}"
-    return f"{there}H{x2 - 2 * bend}C{x2 - bend} {lane} {x2 - bend} {y2} {x2} {y2}"
+def _leg(start: tuple[float, float], end: tuple[float, float], has_tip: bool) -> Leg:
+    """Takes the middles of left edges. With no tip, it goes on through the column that it has reached."""
+    (x1, y1), (x2, y2) = (start[0] + WIDTH, start[1]), end
+    bend = (x1 + x2) / 2
+    onward = x2 - 1 if has_tip else x2 + WIDTH
+    return Leg(f"M{x1} {y1}C{bend} {y1} {bend - 4} {y2} {x2 - 6} {y2}H{onward}", has_tip)

@@ -1,19 +1,17 @@
 """The dashboard's process. It serves a port that the scheduler has opened, for as long as that one lives."""
 
 import asyncio
-import logging
 import socket
 import ssl
 import sys
 from contextlib import suppress
 
 from aiohttp import web
-from aiohttp.http import HttpProcessingError
 from msgspec import json
 
 from kuntur.protocol.dashboard import DashboardSettings
 from kuntur.protocol.keeper import Account
-from kuntur.system import children, daemon, native, tls
+from kuntur.system import children, daemon, native, serving, tls
 from kuntur.system.logs import start_logging
 from kuntur.web.app import Site
 from kuntur.web.scheduler import Scheduler
@@ -35,10 +33,7 @@ async def serve(
         app = Site(scheduler, settings.names).application(REQUEST_BYTES_MAX)
         if settings.multi_user:
             _give_up_root()
-        runner = web.AppRunner(
-            app, access_log=None, keepalive_timeout=KEEP_ALIVE_SECONDS, auto_decompress=False
-        )
-        await runner.setup()
+        runner = await serving.set_up(app, KEEP_ALIVE_SECONDS)
         await web.SockSite(runner, listener, ssl_context=context).start()
         lifeline.setblocking(False)
         with suppress(OSError):
@@ -57,10 +52,6 @@ def main() -> None:
     listener, lifeline = map(children.inherited, sys.argv[1:3])
     settings = json.decode(sys.argv[3], type=DashboardSettings)
     start_logging(settings.log, settings.log_bytes)
-    # Anybody can send what is not HTTP, and that deserves no traceback in the log.
-    logging.getLogger("aiohttp.server").addFilter(
-        lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
-    )
     context = tls.server_context(settings.certificate) if settings.certificate else None
     daemon.run(serve(listener, lifeline, settings, context))
 

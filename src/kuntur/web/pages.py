@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable
-from contextlib import suppress
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -11,12 +11,13 @@ from kuntur.protocol.peek import LogFetch, Piece, Window
 from kuntur.web.scheduler import Refused
 from kuntur.web.visit import Page, Visit
 
+T = TypeVar("T")
+
 OVERVIEW_BATCHES = 6
 GLANCE = Window(-(16 << 10), 16 << 10)
 PAGE_BYTES = 128 << 10
 # A page does not wait longer for a file, whose machine or file system may hang.
 FILE_SECONDS = 2.0
-SLOW = Piece(error="it is slow to answer")
 
 
 async def overview(visit: Visit) -> Page:
@@ -73,11 +74,9 @@ def _wanted_output(visit: Visit, stream: str, window: Window) -> views.OutputQue
 
 
 async def _output(visit: Visit, stream: str, window: Window) -> views.Output:
-    with suppress(TimeoutError):
-        return await asyncio.wait_for(
-            visit.ask(views.OUTPUT, _wanted_output(visit, stream, window)), FILE_SECONDS
-        )
-    return views.Output("", False, SLOW)
+    asking = visit.ask(views.OUTPUT, _wanted_output(visit, stream, window))
+    found = await _briefly(asking)
+    return views.Output("", False, found) if isinstance(found, Piece) else found
 
 
 async def machines(visit: Visit) -> Page:
@@ -89,7 +88,7 @@ async def machine(visit: Visit) -> Page:
     query = visit.given(views.MachineReportQuery, "name", "start")
     report, piece = await visit.ask(views.MACHINE, query), None
     if visit.pool.is_admin:
-        piece = await _log(visit.ask(routes.FETCH_LOG, LogFetch(query.name, "worker.log", GLANCE)))
+        piece = await _briefly(visit.ask(routes.FETCH_LOG, LogFetch(query.name, "worker.log", GLANCE)))
     return Page("machine", {"query": query, "machine": report, "log": piece})
 
 
@@ -98,16 +97,17 @@ async def log(visit: Visit) -> Page:
     wanted = visit.given(
         LogFetch, machine=name, log="worker.log" if name else "scheduler.log", window=_window(visit)
     )
-    piece = await _log(visit.ask(routes.FETCH_LOG, wanted))
+    piece = await _briefly(visit.ask(routes.FETCH_LOG, wanted))
     return Page("log", {"name": name, "log": piece, "page_bytes": PAGE_BYTES})
 
 
-async def _log(asking: Awaitable[Piece]) -> Piece:
+async def _briefly(asking: Awaitable[T]) -> T | Piece:
+    """A file that cannot be had must not take the rest of its page with it."""
     try:
         return await asyncio.wait_for(asking, FILE_SECONDS)
     except TimeoutError:
-        return SLOW
+        return Piece(error="it is slow to answer")
     except Refused as refusal:
         if refusal.status != 400:
             raise
-        return Piece(error="its worker is not connected")
+        return Piece(error=str(refusal).rstrip("."))

@@ -48,14 +48,14 @@ class Visit:
         """Only to choose what to offer. The scheduler decides."""
         return self.pool.is_admin or self.pool.user == owner
 
-    def to(self, path: str, **query: object) -> str:
+    def to(self, path: str, /, **query: object) -> str:
         given = {name: value for name, value in query.items() if value not in (None, "")}
         return f"{self.base}{path}{'?' * bool(given)}{urlencode(given)}"
 
     def to_job(self, job: JobId, **query: object) -> str:
         return self.to(f"/{'batches' if job.proc is None else 'jobs'}/{job}", **query)
 
-    def here(self, **changes: object) -> str:
+    def here(self, /, **changes: object) -> str:
         """This page with other choices, and without the news of an action."""
         query = {**self.request.query, "did": None, "to": None, **changes}
         return self.to(self.request.path.removeprefix(self.base), **query)

@@ -86,6 +86,15 @@ def test_a_batch_counts_measures_and_pages_its_jobs_in_the_queue_and_out(stage, 
     assert [row.proc for row in batch(stage, 1, standing="failed")[0].jobs] == [3]
 
 
+def test_completed_jobs_that_stay_in_the_queue_are_measured_too(stage):
+    stage.join()
+    stage.submit(3, LeaveJobInQueue="true")
+    stage.end(stage.runs[0], code=1)
+    stage.finish_all()
+    whole = batch(stage, 1)[0]
+    assert (whole.row.counts, whole.measured, whole.is_sample) == (Counts(done=2, failed=1), 3, False)
+
+
 def test_a_finished_batch_keeps_its_count_of_failures_across_a_restart(stage):
     stage.join()
     stage.submit(3)

@@ -82,7 +82,8 @@ def queued(state: State, query: BatchesQuery) -> Sliced[Batches]:
 
 def batch(state: State, cluster: Cluster, row: BatchRow, query: BatchQuery, past: Past) -> Sliced[Batch]:
     counts = row.counts
-    causes = yield from rows.causes(state, _waiting(state, cluster.id), counts.held + counts.idle)
+    waiting = _waiting(state, cluster.id) if counts.queued else ()
+    causes = yield from rows.causes(state, waiting, counts.held + counts.idle)
     queued_rows, queue_horizon = yield from _queued_rows(state, query)
     past_rows, past_horizon = yield from _past_rows(state, cluster, query, past)
     horizon = min(queue_horizon, past_horizon)
@@ -92,26 +93,50 @@ def batch(state: State, cluster: Cluster, row: BatchRow, query: BatchQuery, past
     more = jobs[PAGE_ROWS].proc if len(jobs) > PAGE_ROWS else horizon if horizon < ALL_PROCS else None
 
     measures = _Measures()
-    for span in past.sample:
+    staying = yield from _staying(state, cluster)
+    for span in (*past.sample, *staying):
         measures.add(Job(cluster, span))
         yield
+    is_sample = len(past.sample) < past.spans or len(staying) < _count_staying(state, cluster.id)
+    if not is_sample and (staying or not counts.queued):
+        # The count of failures leaves out those that are still in the queue.
+        seen = sum(outcome.count for outcome in measures.failures.values())
+        missed = min(max(seen - counts.failed, 0), counts.done)
+        row = replace(row, counts=replace(counts, done=counts.done - missed, failed=counts.failed + missed))
     requested = (min(measures.requested), max(measures.requested)) if measures.requested else None
     return Batch(
         row,
         rows.parent_of(cluster),
         cluster.is_gang,
-        None if counts.queued else max((span.entered for span in past.sample), default=None),
+        None if counts.queued else max((span.entered for span in (*past.sample, *staying)), default=None),
         seconds_left(counts, measures.seconds, _elapsed(state, cluster.id)),
         causes,
         sorted(measures.failures.values(), key=lambda outcome: -outcome.count)[:FAILURES_MAX],
         len(measures.seconds),
-        len(past.sample) < past.spans,
+        is_sample,
         histogram(measures.seconds, SECONDS),
         histogram(measures.memory, MEBIBYTES, requested[1] if requested else 0),
         requested,
         jobs[:PAGE_ROWS],
         more,
     )
+
+
+def _count_staying(state: State, cluster: int) -> int:
+    return state.queue.count(cluster, Status.COMPLETED) if cluster in state.queue.clusters else 0
+
+
+def _staying(state: State, cluster: Cluster) -> Sliced[list[Span]]:
+    """A sample of the completed jobs that are still in the queue, as spooled ones are."""
+    found: list[Span] = []
+    step, proc = max(1, _count_staying(state, cluster.id) // SAMPLE_SPANS), 0
+    while _count_staying(state, cluster.id) and (span := state.queue.at_or_after(cluster.id, proc)):
+        if span.cluster != cluster.id:
+            break
+        found += [span] * (span.status is Status.COMPLETED)
+        proc = max(span.stop, proc + step)
+        yield
+    return found
 
 
 class _Measures:
