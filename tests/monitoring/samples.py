@@ -53,9 +53,7 @@ SAMPLES = {
     "POST /v1/views/machine": {"name": "node"},
     "POST /v1/views/watch": {"owners": [], "names": [], "clusters": [2], "everybody": True},
     "POST /v1/dashboard/links": {},
-    "POST /v1/dashboard/sessions": lambda answers: {
-        "token": answers["POST /v1/dashboard/links"]["url"].partition("=")[2]
-    },
+    "POST /v1/dashboard/sessions": lambda answers: {"token": answers["POST /v1/dashboard/links"]["token"]},
     "POST /v1/dashboard/sign-outs": {},
     "POST /v1/drains": {"machine": "node", "cancel": True},
     "POST /v1/logs": {"machine": "node", "log": "worker.log", "window": {"size": 100}},
