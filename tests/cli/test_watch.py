@@ -3,6 +3,7 @@
 import re
 import shlex
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -19,7 +20,6 @@ from tests.support.pools import KUNTUR, script, write
 from tests.support.terminal import Terminal
 
 LIFECYCLE = Path(__file__).parents[1] / "joblog/reference/lifecycle.txt"
-HANDLED = ("SIGTERM", "SIGHUP", "SIGQUIT", "SIGTSTP")
 TRUE = "executable = /bin/true\n"
 
 
@@ -34,14 +34,6 @@ def batch(cluster=1, name="sweep", owner="ana", removed=None, nodes=None, **coun
 def lines(batches, width=100, height=24, latest=None, **options):
     layout = Layout(**options)
     return [line.plain for line in frame(picture(batches, latest, layout), layout, width, height)]
-
-
-@pytest.fixture(autouse=True)
-def _handlers_put_back():
-    before = {number: signal.getsignal(number) for number in signal.Signals if number.name in HANDLED}
-    yield
-    for number, handler in before.items():
-        signal.signal(number, handler)
 
 
 def test_one_job_in_a_million_shows_in_the_bar():
@@ -117,6 +109,14 @@ def test_a_log_that_htcondor_wrote_needs_no_pool(capsys):
     assert sum(each.total for each in counts) == submitted
     assert main(["watch_q", "-files", str(LIFECYCLE), "-exit", "any,done,7"]) == 7
     assert '...\nExiting with code 7 because of condition "any done" at ' in capsys.readouterr().out
+
+
+def test_a_script_can_tell_that_it_was_killed():
+    argv = [*KUNTUR, "watch_q", "-files", LIFECYCLE]
+    with subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as watching:
+        watching.stdout.readline()
+        watching.terminate()
+        assert watching.wait() == -signal.SIGTERM
 
 
 def test_a_script_gets_plain_lines_and_htcondors_conditions(pool, capsys):

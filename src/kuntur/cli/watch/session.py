@@ -8,7 +8,7 @@ from contextlib import nullcontext, suppress
 from queue import Empty, Queue
 from typing import NamedTuple
 
-from kuntur.cli.watch.displays import Display
+from kuntur.cli.watch.displays import Display, Screen
 from kuntur.cli.watch.frames import Layout, Picture, picture
 from kuntur.cli.watch.sources import LogSource, PoolSource, Tracked
 from kuntur.client.connection import NoPool
@@ -78,10 +78,9 @@ class Session:
     def run(self, seen: Picture, ending: Ending | None) -> Ending:
         """Goes on from the first look. Raises KeyboardInterrupt for a signal, with the terminal put back."""
         self._seen, self._ending = seen, ending
-        for name in ("SIGTERM", "SIGHUP", "SIGQUIT"):
-            if hasattr(signal, name):
-                signal.signal(getattr(signal, name), signal.default_int_handler)
-        keyboard.on_suspension(lambda: setattr(self, "_is_suspended", True))
+        # Otherwise a signal must kill: a script would take condor_watch_q's 0 for a condition that was met.
+        if self._is_quit or isinstance(self._display, Screen):
+            self._catch_signals()
         if ending is None:
             threading.Thread(target=self._keep_looking, daemon=True).start()
         try:
@@ -93,6 +92,12 @@ class Session:
                 self._is_suspended = False
         finally:
             self._display.finish(self._seen)
+
+    def _catch_signals(self) -> None:
+        for name in ("SIGTERM", "SIGHUP", "SIGQUIT"):
+            if hasattr(signal, name):
+                signal.signal(getattr(signal, name), signal.default_int_handler)
+        keyboard.on_suspension(lambda: setattr(self, "_is_suspended", True))
 
     def _show_until_suspended(self) -> Ending | None:
         while True:
