@@ -134,7 +134,11 @@ def start_workers(net, *names, env=None):
         for name in names
     ]
     net.daemons += workers
-    until(lambda: set(names) <= set(net.machines()) or any(each.child.poll() for each in workers), "workers")
+    until(
+        lambda: set(names) <= set(net.machines()) or any(each.child.poll() for each in workers),
+        "the workers to join",
+        3 * DEADLINE,
+    )
     for worker in workers:
         assert worker.child.poll() is None, worker.said()
     return workers

@@ -31,8 +31,10 @@ int wmain(int count, wchar_t **words) {
         for (int each = 2; each < count; each++) print(words[each]);
     } else if (!wcscmp(role, L"env")) {
         for (int each = 2; each < count; each++) print(_wgetenv(words[each]));
-    } else if (!wcscmp(role, L"tick")) { /* FILE STOP: appends its pid until STOP exists. */
-        for (; !exists(words[3]); Sleep(50)) put(words[2], L"ab", GetCurrentProcessId());
+    } else if (!wcscmp(role, L"tick")) { /* FILE STOP: appends a number of its own until STOP exists. */
+        LARGE_INTEGER now; /* Wine soon uses a pid again. */
+        for (QueryPerformanceCounter(&now); !exists(words[3]); Sleep(50))
+            put(words[2], L"ab", 1000000000 + now.QuadPart % 1000000000);
     } else if (!wcscmp(role, L"hog")) {
         for (int mib = 0; mib < 300; mib++) memset(VirtualAlloc(0, 1 << 20, MEM_COMMIT, PAGE_READWRITE), 1, 1 << 20);
         Sleep(INFINITE);

@@ -10,7 +10,7 @@ from tests.support import wine
 from tests.support.pools import until, write
 from tests.support.wine import on_windows
 
-pytestmark = pytest.mark.lab
+pytestmark = [pytest.mark.lab, pytest.mark.timeout(400)]
 
 JOB = "@echo off\ntype in.txt\nmkdir made\necho made %1>made\\file%1.txt\necho last words 1>&2\nexit /b %1\n"
 

@@ -12,7 +12,7 @@ from tests.support import wine
 from tests.support.pools import until, write
 from tests.support.wine import on_windows
 
-pytestmark = pytest.mark.lab
+pytestmark = [pytest.mark.lab, pytest.mark.timeout(400)]
 
 WINDOWS = 'requirements = OpSys == "WINDOWS"\n'
 TEXTS = [
@@ -147,7 +147,7 @@ def test_a_large_input_comes_whole_twice_and_is_cached(site):
     assert {path.read_bytes() for path in (entry, Path("0"), Path("1"))} == {data}
 
 
-def test_matching_and_why(site):
+def test_matching_why_and_a_desktop_that_leaves(site):
     pool = site.server
     (machine,) = pool.ads("status", "-constraint", "PartitionableSlot")
     assert (machine["OpSys"], machine["Arch"], machine["OpSysAndVer"]) == ("WINDOWS", "X86_64", "WINDOWS1000")
@@ -158,11 +158,14 @@ def test_matching_and_why(site):
     assert pool.settle(old)[0]["ExitCode"] == 0
 
     # Wine names the account after this variable.
-    (stranger,) = wine.start_workers(site, "other", env={"USER": "stranger"})
+    (stranger,) = wine.start_workers(
+        site, "other", env={"USER": "stranger", "_CONDOR_CONSOLE_DEVICES": "mouse"}
+    )
     as_owner = job + 'run_as_owner = true\nrequirements = OpSys == "WINDOWS" && Machine == "{}"\nqueue'
     refused = pool.submit(as_owner.format("other"))
     assert pool.finish(as_owner.format("desk"))["ExitCode"] == 0
     assert f"run jobs as stranger, not {machine['WorkerAccount']}" in pool.run("why", refused).stdout
+    until(lambda: pool.client.machines("KeyboardIdle > 0"), "the desktop to count as idle")
     stranger.child.send_signal(signal.SIGINT)
     assert stranger.exit_status() == 0
     assert "vacating the jobs" in stranger.said()

@@ -13,4 +13,5 @@ PROTOCOL_HEADER = "Kuntur-Protocol"
 def condor_platform() -> str:
     import platform
 
-    return f"$CondorPlatform: {platform.machine().upper()}-{platform.system()} $"
+    processor = platform.machine().upper().replace("AMD64", "X86_64")
+    return f"$CondorPlatform: {processor}-{platform.system()} $"

@@ -72,7 +72,7 @@ def _connected(own: int) -> list[sessions.Session] | None:
     states = {each.number: each.state for each in listed[: count.value]}
     _free(listed)
     # Windows leaves out the sessions that our account may not ask about.
-    if _console_session() not in states:
+    if _console_session() not in (*states, own):
         return None
     numbers = (number for number, state in states.items() if state == _ACTIVE)
     return [sessions.Session(number, number != own and _is_locked(number)) for number in numbers]

@@ -61,7 +61,7 @@ def spawn(program: Program) -> "subprocess.Popen[bytes]":
             )
     except (OSError, ValueError) as error:
         number, windows = getattr(error, "errno", None) or errno.EINVAL, getattr(error, "winerror", None)
-        cause = (getattr(error, "strerror", None) or str(error)).rstrip(". \r\n").replace("%1", "It")
+        cause = (getattr(error, "strerror", None) or str(error)).rstrip(". \r\n").replace("%1", "the file")
         name = f"'{path.decode(errors='backslashreplace')[-1000:]}'"
         reason = f"{what.format(name)}: {cause}" + (f" (Windows error {windows})" if windows else "")
         if windows in _NOT_A_PROGRAM:
