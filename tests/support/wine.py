@@ -145,8 +145,9 @@ def start_workers(net, *names, env=None):
 
 
 @contextmanager
-def started(*command):
-    with subprocess.Popen(command, env=os.environ | ENVIRONMENT, stdin=subprocess.DEVNULL) as process:
+def started(*command, env=None):
+    pipes = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE) | {"stderr": subprocess.STDOUT}
+    with subprocess.Popen(command, env=os.environ | ENVIRONMENT | (env or {}), text=True, **pipes) as process:
         try:
             yield process
         finally:

@@ -1,6 +1,6 @@
 """A user at a Windows machine, with a token for a pool on Linux."""
 
-from importlib.util import find_spec
+import json
 from pathlib import Path
 
 import pytest
@@ -17,13 +17,18 @@ JOB = "@echo off\ntype in.txt\nmkdir made\necho made %1>made\\file%1.txt\necho l
 
 @pytest.fixture
 def kuntur(site):
-    token = site.remote_user().env
+    """Returns what a command has printed."""
+    env = {"KUNTUR_POOL": site.remote_user().env["KUNTUR_POOL"]}
+    with wine.started(*wine.PYTHON, Path(__file__).with_name("prompt.py"), env=env) as prompt:
 
-    def run(*argv, check=True):
-        return wine.run(*wine.PYTHON, "-m", "kuntur", *argv, env=run.env, check=check)
+        def run(*argv, status=0):
+            print(json.dumps(list(map(str, argv))), file=prompt.stdin, flush=True)
+            answer = prompt.stdout.readline()
+            assert answer.startswith(f"[{status}, "), answer
+            return json.loads(answer)[1]
 
-    run.env = {"KUNTUR_POOL": token["KUNTUR_POOL"]}
-    return run
+        run.env = env
+        yield run
 
 
 def test_run_sends_the_files_and_brings_the_results_back(site, kuntur, folder):
@@ -36,15 +41,14 @@ def test_run_sends_the_files_and_brings_the_results_back(site, kuntur, folder):
         b"output = logs\\out.$(Process)\r\nerror = %s\\err.$(Process)\r\nqueue 2\r\n"
         % on_windows(folder).encode()
     )
-    result = kuntur("run", "job.sub", check=False)
-    assert result.returncode == 1, result.stderr
-    assert "1 of 2 jobs succeeded" in result.stdout
-    assert "| last words" in result.stdout
+    summary = kuntur("run", "job.sub", status=1)
+    assert "1 of 2 jobs succeeded" in summary
+    assert "| last words" in summary
     assert Path("work/logs/out.1").read_bytes() == b"input\n"
     assert Path("work/made/file0.txt").exists()
     assert Path("work/logs/job.log").read_text().count("Job terminated.") == 2
     assert not site.server.ads("q")
-    assert kuntur("history", "-limit", 1, "-af", "Iwd").stdout.strip() == f"/Z:{folder}/work"
+    assert kuntur("history", "-limit", 1, "-af", "Iwd").strip() == f"/Z:{folder}/work"
 
 
 def test_a_job_is_steered_waited_for_and_collected(site, kuntur, folder):
@@ -64,25 +68,33 @@ def test_a_job_is_steered_waited_for_and_collected(site, kuntur, folder):
     submitted = wine.run("wine", "cmd", "/c", "my bin\\condor_submit", "-terse", "job.sub", env=kuntur.env)
     cluster = int(submitted.stdout.split(".")[0])
     until((folder / "ticks").exists, "the job")
-    assert kuntur("tail", cluster).stdout == "begun\n"
-    assert "Time expired" in kuntur("wait", "-wait", 0.1, "job.log", check=False).stdout
+    assert kuntur("tail", cluster) == "begun\r\n"
+    assert "Time expired" in kuntur("wait", "-wait", 0.1, "job.log", status=1)
     kuntur("hold", cluster)
-    assert "held" in kuntur("why", cluster).stdout
+    assert "held" in kuntur("why", cluster)
     (folder / "stop").touch()
     kuntur("release", cluster)
-    assert "All jobs done" in kuntur("wait", "job.log").stdout
-    assert kuntur("q", "-af", "JobStatus").stdout.split() == ["4"]
+    assert "All jobs done" in kuntur("wait", "job.log")
+    assert kuntur("q", "-af", "JobStatus").split() == ["4"]
     kuntur("transfer_data", cluster)
     assert Path("out").read_bytes() == b"begun\r\n"
     kuntur("rm", cluster)
-    assert "WINDOWS" in kuntur("status").stdout
+    assert "WINDOWS" in kuntur("status")
+
+    kuntur("submit", "job.sub", "hold=true", "-append", "log=removed.log")
+    kuntur("wait", "-wait", 0.1, "removed.log", status=1)
+    kuntur("rm", "-all")
+    assert "All jobs done" in kuntur("wait", "removed.log")
+    assert "CON is a device" in kuntur("run", "job.sub", 'transfer_output_remaps="out=con.txt"', status=1)
+    kuntur("qedit", "-constraint", "true", "TransferOutputRemaps", '"out=renamed"')
+    kuntur("transfer_data", "-all")
+    assert Path("renamed").exists()
 
 
 def test_every_command_loads_or_says_that_it_needs_linux(folder):
-    names = [name for name, command in COMMANDS.items() if find_spec(command.target.partition(":")[0])]
     program = f"""if True:
         from kuntur.cli.main import main
-        for name in {names}:
+        for name in {list(COMMANDS)}:
             try:
                 main([name, "-help"])
             except SystemExit:
@@ -91,5 +103,5 @@ def test_every_command_loads_or_says_that_it_needs_linux(folder):
         main(["worker", "local"])
     """
     said = wine.run(*wine.PYTHON, "-c", program, env={"KUNTUR_HOME": on_windows(folder / "home")}).stderr
-    assert said.count("works only on Linux") == len({*LINUX_ONLY} & {*names})
+    assert said.count("works only on Linux") == len(LINUX_ONLY)
     assert said.count("No pool can run on Windows") == 2
