@@ -148,7 +148,7 @@ def test_a_timeline_has_runs_checkpoints_and_disconnections_even_in_the_history(
     assert told.runs[0].checkpoints == [began + 10]
     assert [each.text.split()[0].strip(":") for each in told.happenings] == [
         *("Submitted", "Run", "Checkpoint", "Disconnected", "Reconnected", "Run"),
-        *("Run", "Transfer", "Transfer", "It"),
+        *("Run", "Inputs", "Outputs", "It"),
     ]
     assert "secret" in repr(told) and "secret" not in repr(report(stage, 1, caller="bo"))
 

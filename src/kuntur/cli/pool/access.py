@@ -148,7 +148,8 @@ def _seconds(text: str) -> int:
 
 def _describe(held: CredentialInfo) -> str:
     expires = time.strftime("%Y-%m-%d %H:%M", time.localtime(held.expires)) if held.expires else "never"
-    return _row(held.id, "admin" if held.is_admin else held.kind, expires, held.name)
+    kind = "admin" if held.is_admin and held.kind == "user" else held.kind
+    return _row(held.id, kind, expires, held.name)
 
 
 def _row(identity: str, kind: str, expires: str, name: str) -> str:

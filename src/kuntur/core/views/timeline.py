@@ -16,6 +16,7 @@ _PAUSES: dict[MarkKind, tuple[Literal["disconnected", "suspended"], MarkKind]] =
     "disconnected": ("disconnected", "reconnected"),
     "suspended": ("suspended", "continued"),
 }
+_TRANSFERS = {"inputs": "Inputs and start-up", "outputs": "Outputs coming back"}
 _MARKS: dict[MarkKind, tuple[Standing, str]] = {
     "disconnected": ("held", "Disconnected"),
     "reconnected": ("running", "Reconnected"),
@@ -100,8 +101,8 @@ def _happenings(job: Job, runs: list[RunBar]) -> Iterator[Happening]:
         yield from marks_until(start, ("held", "released"))
         yield Happening(start, "running", f"Run {run.number} started on {run.machine}")
         for stretch in run.stretches:
-            if stretch.kind in ("inputs", "outputs") and stretch.end - stretch.start >= 1:
-                text = f"Transfer of {stretch.kind}, for {period(stretch.end - stretch.start)}"
+            if stretch.kind in _TRANSFERS and stretch.end - stretch.start >= 1:
+                text = f"{_TRANSFERS[stretch.kind]}: {period(stretch.end - stretch.start)}"
                 yield Happening(stretch.start, "running", text)
         if setback:
             end = setback.began + setback.seconds
