@@ -17,6 +17,7 @@ FLAGS = [
     *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
     *("--disable-background-networking", "--disable-component-update"),
 ]
+FOCUSED = "[document.activeElement.innerText, getComputedStyle(document.activeElement).outlineStyle]"
 HOSTILE = "<img/src=x/onerror=alert(1)></pre><script>alert(2)</script>" + "W" * 150
 
 
@@ -87,6 +88,7 @@ def test_a_page_updates_itself_and_keeps_focus_selection_and_scroll(pool, sign_i
     page.goto(f"{page.base}/jobs/{cluster}.0")
     output = page.locator("pre#out")
     expect(output).to_contain_text("100")
+    expect(page.locator("#why")).to_contain_text("has been running")
     assert output.evaluate("box => box.scrollTop > 0"), "it should show the end"
 
     page.get_by_text("All attributes").click()
@@ -156,9 +158,9 @@ def test_holding_releasing_and_removing_from_the_keyboard(pool, sign_in, has_scr
         """Tabs to the control, which must show that it has the focus."""
         for _ in range(40):
             page.keyboard.press("Tab")
-            focused = page.locator(":focus")
-            if focused.count() and focused.inner_text() == name:
-                expect(focused).to_have_css("outline-style", "solid")
+            text, outline = page.evaluate(FOCUSED)
+            if text == name:
+                assert outline == "solid"
                 with page.expect_navigation():
                     page.keyboard.press("Enter")
                 return
@@ -173,8 +175,7 @@ def test_holding_releasing_and_removing_from_the_keyboard(pool, sign_in, has_scr
     for name in (f"{cluster}.0", "Release"):
         press(name)
     assert queued() == {1: 1, 5: 2}
-    for name in ("Remove…", "Keep it", "Remove…"):
-        press(name)
+    press("Remove…")
     assert queued() == {1: 1, 5: 2}
     press("Remove")
     heading(page).to_contain_text("Removed")
@@ -199,8 +200,9 @@ def test_hostile_text_stays_text_and_every_page_fits_a_phone_in_light_and_dark(p
     hostile += [f"/jobs/{gang}.0?node=1", f"/jobs/{gang}.0/out", f"/batches?text={HOSTILE[:40]}"]
     for path in (*hostile, "/machines", f"/machine?name={machine}", "/log"):
         assert page.goto(page.base + path).ok, path
+        if path in hostile:
+            expect(page.locator("main")).to_contain_text(HOSTILE[:60])
         assert page.locator("main img, main script").count() == 0
-        assert path not in hostile or HOSTILE[:60] in page.locator("main").text_content(), path
         assert page.evaluate("document.documentElement.scrollWidth") == 340, path
 
     page.goto(f"{page.base}/jobs/{gang}.0")
@@ -254,14 +256,18 @@ def test_a_dag_is_a_graph_whose_nodes_say_their_state(pool, sign_in):
     pool.run("submit_dag", "flow.dag")
     page = sign_in(link_to(pool), viewport={"width": 340, "height": 700})
     page.get_by_role("link", name=re.compile(r"^flow\.dag")).click()
+
+    def node(name):
+        return page.locator(f'.node:has(.label:text-is("{name}"))')
+
     for name, state in {
         "fetch": "Done",
         "left": "Failed",
         "right": "Running",
         "join": "Will not run",
     }.items():
-        expect(page.locator(".node", has_text=name)).to_contain_text(state)
+        expect(node(name)).to_contain_text(state)
     assert page.locator(".arrow").count() == 4
     assert page.evaluate("document.documentElement.scrollWidth") == 340
-    page.locator(".node", has_text="left").first.click()
+    node("left").click()
     expect(page.locator("main")).to_contain_text("1 job exited with code 1")

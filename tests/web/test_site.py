@@ -82,9 +82,9 @@ def test_a_finished_jobs_pages_keep_its_text_as_text(pool, visitor):
     script("job.sh", r"printf '<img src=x>\033[31m\377\342\200\256'; echo oops >&2; exit 3")
     cluster = pool.submit("executable = job.sh\nbatch_name = <i>mine</i>\noutput = out\nerror = err\nqueue")
     until(lambda: not pool.client.progress([cluster], 0.5).queued, "the job")
-    page = visitor.get(f"/jobs/{cluster}.0")
-    assert r"<img src=x>\x1b[31m\xff\u202e" in page.text and "oops" in page.text
-    assert "This job exited with code 3" in page.text
+    page = visitor.read(f"/jobs/{cluster}.0")
+    assert r"<img src=x>\x1b[31m\xff\u202e" in page and "oops" in page
+    assert "This job exited with code 3" in page
     for path in (f"/jobs/{cluster}.0", f"/batches/{cluster}", "/batches?finished=1&text=%3Ci%3E"):
         assert "<i>mine</i>" in visitor.read(path) and not re.search("<i>|<img src=x", visitor.get(path).body)
     Path("out").unlink()
@@ -151,12 +151,15 @@ def test_a_mount_that_hangs_delays_no_page_and_is_reported(own_pool, tmp_path):
         path = f"/jobs/{job['ClusterId']}.0"
         assert "all is well" in visitor.read(path + "/out")
         fs.stall()
-        assert "It cannot be shown" in visitor.read(path)
-        until(
-            lambda: f"{fs.mount} does not answer" in visitor.read("/") or not visitor.read(path), "the news"
-        )
+
+        def is_reported():
+            assert "This job exited with code 0" in visitor.get(path).text
+            return f"{fs.mount} does not answer" in visitor.get("/").text
+
+        until(is_reported, "the news")
+        assert "It cannot be shown" in visitor.get(path).text
         fs.recover()
-        until(lambda: "all is well" in visitor.read(path + "/out"), "the output")
+        assert "all is well" in visitor.read(path + "/out")
 
 
 @pytest.mark.lab

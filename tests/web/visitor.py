@@ -68,6 +68,11 @@ class Visitor:
         return self.send("POST", self.base + path, **{"Cookie": self.cookie, "Origin": self.origin} | headers)
 
     def read(self, path):
-        reply = self.get(path)
-        assert reply.status == 200, reply.text
-        return reply.text
+        """Waits for the files that the page shows, as an open page would."""
+
+        def whole():
+            reply = self.get(path)
+            assert reply.status == 200, reply.text
+            return not re.search("slow to answer|does not answer|is busy with", reply.text) and reply.text
+
+        return until(whole, path)

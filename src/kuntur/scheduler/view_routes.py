@@ -10,7 +10,7 @@ from kuntur.core import values
 from kuntur.core.job import Job
 from kuntur.core.views import Sliced, batches, jobs, machines, overview, rows, watching
 from kuntur.errors import KunturError
-from kuntur.protocol import views
+from kuntur.protocol import job_views, views
 from kuntur.protocol.jobs import Status
 from kuntur.protocol.peek import Piece, Read
 from kuntur.protocol.watching import WATCH, Watched, WatchQuery
@@ -38,8 +38,8 @@ class ViewRoutes:
             bind(views.OVERVIEW, self._overview),
             bind(views.BATCHES, self._batches),
             bind(views.BATCH, self._batch),
-            bind(views.JOB, self._job),
-            bind(views.OUTPUT, self._output),
+            bind(job_views.JOB, self._job),
+            bind(job_views.OUTPUT, self._output),
             bind(views.MACHINES, self._machines),
             bind(views.MACHINE, self._machine),
             bind(WATCH, self._watch),
@@ -103,13 +103,13 @@ class ViewRoutes:
         await self._engine.committed()
         return jobs.alone(await self._archive.job(cluster, proc), proc), False
 
-    async def _job(self, call: Call[views.JobReportQuery]) -> views.JobReport:
+    async def _job(self, call: Call[job_views.JobReportQuery]) -> job_views.JobReport:
         job, is_queued = await self._find(call.body.cluster, call.body.proc)
         return await self._once_durable(
             jobs.report(self._engine.reading(), call.caller, job, call.body, is_queued)
         )
 
-    async def _output(self, call: Call[views.OutputQuery]) -> views.Output:
+    async def _output(self, call: Call[job_views.OutputQuery]) -> job_views.Output:
         query, state = call.body, self._engine.state
         leader, _ = await self._find(query.cluster, query.proc)
         if not jobs.may_look_inside(call.caller, leader):
@@ -127,7 +127,7 @@ class ViewRoutes:
             piece = Piece()
         piece = replace(piece, error=values.readable(piece.error))
         return await self._once_durable(
-            views.Output(rows.clip(values.readable(path), 1000), bool(run), piece)
+            job_views.Output(rows.clip(values.readable(path), 1000), bool(run), piece)
         )
 
     async def _machines(self, call: Call[views.MachinesQuery]) -> views.MachineList:

@@ -5,7 +5,8 @@ import time
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from kuntur.protocol.views import Counts, Histogram, Point, RunBar, Series
+from kuntur.protocol.job_views import RunBar
+from kuntur.protocol.views import Counts, Histogram, Point, Series
 from kuntur.web import text
 
 SHORTEST_AXIS_SECONDS = 60

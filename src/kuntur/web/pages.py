@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from kuntur.protocol import dags, routes, views
+from kuntur.protocol import dags, job_views, routes, views
 from kuntur.protocol.peek import LogFetch, Piece, Window
 from kuntur.web.scheduler import Refused
 from kuntur.web.visit import Page, Visit
@@ -46,8 +46,10 @@ async def _dag(visit: Visit) -> dags.Picture | None:
 
 
 async def job(visit: Visit) -> Page:
-    query = visit.given(views.JobReportQuery, "first_node", cluster=visit.job.cluster, proc=visit.job.proc)
-    report, outputs = await visit.ask(views.JOB, query), {}
+    query = visit.given(
+        job_views.JobReportQuery, "first_node", cluster=visit.job.cluster, proc=visit.job.proc
+    )
+    report, outputs = await visit.ask(job_views.JOB, query), {}
     if visit.may_steer(report.owner):
         out, err = await asyncio.gather(_output(visit, "out", GLANCE), _output(visit, "err", GLANCE))
         outputs = {"out": out} if out.path and out.path == err.path else {"out": out, "err": err}
@@ -66,17 +68,17 @@ def _window(visit: Visit) -> Window:
     return visit.given(Window, "offset", size=PAGE_BYTES, **fixed)
 
 
-def _wanted_output(visit: Visit, stream: str, window: Window) -> views.OutputQuery:
+def _wanted_output(visit: Visit, stream: str, window: Window) -> job_views.OutputQuery:
     job = visit.job
     return visit.given(
-        views.OutputQuery, "node", cluster=job.cluster, proc=job.proc, stream=stream, window=window
+        job_views.OutputQuery, "node", cluster=job.cluster, proc=job.proc, stream=stream, window=window
     )
 
 
-async def _output(visit: Visit, stream: str, window: Window) -> views.Output:
-    asking = visit.ask(views.OUTPUT, _wanted_output(visit, stream, window))
+async def _output(visit: Visit, stream: str, window: Window) -> job_views.Output:
+    asking = visit.ask(job_views.OUTPUT, _wanted_output(visit, stream, window))
     found = await _briefly(asking)
-    return views.Output("", False, found) if isinstance(found, Piece) else found
+    return job_views.Output("", False, found) if isinstance(found, Piece) else found
 
 
 async def machines(visit: Visit) -> Page:

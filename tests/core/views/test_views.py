@@ -7,7 +7,7 @@ from kuntur.core.job import Cluster, Job
 from kuntur.core.state import Caller
 from kuntur.core.views import batches, jobs, machines, overview, rows
 from kuntur.core.views.histograms import SECONDS, histogram
-from kuntur.protocol import views
+from kuntur.protocol import job_views, views
 from kuntur.protocol.courier import Activity, Cargo, Moving, Saved
 from kuntur.protocol.link import Stall
 from kuntur.protocol.views import Counts
@@ -42,7 +42,7 @@ def report(stage, number, caller="ana"):
         job = stage.state.queue.job(span)
     else:
         job = Job(Cluster(stage.store.cluster(number), "pool"), *stage.store.history_from(number, 0, 1))
-    query = views.JobReportQuery(number, 0)
+    query = job_views.JobReportQuery(number, 0)
     return jobs.report(stage.state, Caller(caller), jobs.alone(job, 0), query, span is not None)
 
 

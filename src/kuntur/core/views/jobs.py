@@ -11,9 +11,10 @@ from kuntur.core.queue import succeeded
 from kuntur.core.state import Caller, State
 from kuntur.core.views import rows, timeline
 from kuntur.core.why import Inquiry
+from kuntur.protocol.job_views import JobReport, JobReportQuery, NodeRow
 from kuntur.protocol.jobs import NODE_MARK
 from kuntur.protocol.records import Gang, Phase, Run
-from kuntur.protocol.views import JobReport, JobReportQuery, NodeRow, Standing
+from kuntur.protocol.views import Standing
 from kuntur.units import period, size
 
 NODE_ROWS = 64

@@ -5,9 +5,10 @@ from typing import Literal
 
 from kuntur.core.job import Job
 from kuntur.core.views import rows
+from kuntur.protocol.job_views import Happening, RunBar, Stretch
 from kuntur.protocol.jobs import Status
 from kuntur.protocol.records import MarkKind, Span
-from kuntur.protocol.views import Happening, RunBar, Standing, Stretch
+from kuntur.protocol.views import Standing
 from kuntur.units import period, size
 
 CHECKPOINTS_TOLD = 2
