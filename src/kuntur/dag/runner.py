@@ -139,8 +139,9 @@ class Runner:
             case RemoveJobs(jobs, reason):
                 recovery.remove(self._around.pool, [JobId(*job) for job in jobs], reason)
             case WriteRescue(None):
+                is_first = not self._files.rescue
                 self._files.write_rescue()
-                if self._files.rescue:
+                if is_first and self._files.rescue:
                     self._narrator.say(f"Writing Rescue DAG to {self._files.rescue}...")
             case WriteRescue(node) if node:
                 self._files.write_save_point(node)
@@ -163,8 +164,6 @@ class Runner:
 
     def _wind_up(self) -> None:
         self._scripts.kill_all()
-        if self._files.rescue:
-            self._files.write_rescue()  # A node may have finished while the others were being removed.
         self._files.update(is_last=True)
         self._files.write_metrics(self._job.parent)
         self._tell_the_pool()

@@ -114,7 +114,7 @@ def test_an_abort_beats_retries_and_stops_everything(rule, code, exit_value):
     rig.exit("A", code)
     assert (rig.removals, rig.scripts, rig.flow.exit_value) == ([(102, None)], {}, None)
     rig.tell("B", Status.REMOVED)
-    assert (len(rig.placed), rig.flow.exit_value, len(rig.rescues)) == (2, exit_value, bool(exit_value))
+    assert (len(rig.placed), rig.flow.exit_value, bool(rig.rescues)) == (2, exit_value, bool(exit_value))
 
 
 @pytest.mark.parametrize(("code", "final", "told", "exit_value"), [(0, 1, "0 0", 1), (1, 0, "2 1", 0)])
@@ -128,6 +128,7 @@ def test_the_final_node_runs_last_and_decides(code, final, told, exit_value):
     assert (rig.removals, rig.flow.exit_value) == ([(rig.clusters["S"], None)], None)
     rig.tell("S", Status.REMOVED)
     assert (rig.flow.exit_value, rig.flow.board.total) == (exit_value, 2)
+    assert rig.rescues[-1] == (None, [] if code else ["A"])
 
 
 def test_after_removal_the_final_node_does_not_wait_long_for_a_silent_machine():

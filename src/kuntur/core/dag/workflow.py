@@ -60,6 +60,7 @@ class Workflow:
         self._services: set[Node] = set()
         self._placed_at = self._ended_at = float("-inf")
         self._is_winding_up = False
+        self._ended_edition = -1
 
     @property
     def status(self) -> DagStatus:
@@ -350,6 +351,7 @@ class Workflow:
         ]:
             self._drop(node)
             self.board.set(node, Stage.NOT_READY)
+        self._ended_edition = self.board.edition
         self._remove_jobs(Role.JOB, Role.SUBDAG)
 
     def _remove_jobs(self, *roles: Role) -> None:
@@ -381,6 +383,9 @@ class Workflow:
             self._remove_jobs(Role.SERVICE)
         if self._is_winding_up and not self.attempts:
             self.exit_value = int(self.board.stage(final) is Stage.ERROR) if final else self.ending.exit_value
+            # The rescue file lacks the nodes that have ended since, and if only FINAL failed there is none.
+            if (self.exit_value or self.ending.exit_value) and self.board.edition != self._ended_edition:
+                self.out.effects.append(WriteRescue())
 
     def _wait(self, seconds: float, attempt: Attempt, script: ScriptKind | None) -> None:
         heapq.heappush(self._timers, (self.now + seconds, next(self._timer_numbers), attempt, script))
