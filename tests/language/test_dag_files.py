@@ -185,6 +185,12 @@ def test_a_mistake_is_told_with_its_line(lines, message):
     assert str(refused.value).startswith(f"flow.dag:{message}")
 
 
+def test_what_htcondor_lets_pass_is_read():
+    dag = read(AB + 'VARS A x="1"y="2"\nRETRY A 2 UNLESS-EXIT 1 # why\nNODE_STATUS_FILE s 5 # a\nDOT d # b\n')
+    assert [variable.value for variable in dag.nodes[0].variables.values()] == ["1", "2"]
+    assert (dag.nodes[0].unless_exit, dag.status_file.seconds, dag.dot_file.path) == (1, 5, "d")
+
+
 def test_a_long_cycle_is_shown_in_short():
     chain = "".join(f"JOB n{n} x\nPARENT n{n} CHILD n{(n + 1) % 3000}\n" for n in range(3000))
     with pytest.raises(InputError, match=r"6000: .* n0 -> n1 .* \(2,991 more\) .* n2999 -> n0\."):

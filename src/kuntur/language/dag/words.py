@@ -7,7 +7,7 @@ from kuntur.language.mistakes import BadValue, excerpt
 
 _QUOTED = r""""(?P<double>(?:[^"\\]++|\\.)*+)"|'(?P<single>[^']*+)'"""
 _WORD = re.compile(rf"\s*+(?:(?:{_QUOTED})(?!\S)|(?P<bare>\S++))")
-_PAIR = re.compile(rf"""\s*+(?P<name>[^\s="']++)\s*+=\s*+(?:{_QUOTED}|(?P<bare>[^\s"'“”‘’]++))(?!\S)""")
+_PAIR = re.compile(rf"""\s*+(?P<name>[^\s="']++)\s*+=\s*+(?:{_QUOTED}|(?P<bare>[^\s"'“”‘’]++)(?!\S))""")
 _ESCAPE = re.compile(r'\\(["\\])')
 _INTEGER = re.compile(r"[-+]?[0-9]{1,10}")
 INTEGER_MAX = (1 << 31) - 1
@@ -89,21 +89,15 @@ class Words:
             yield match["name"], _value(match)
         if rest := self.rest():
             remedy = 'Write name="value" with straight quotes, and \\" for a quote inside the value'
-            raise BadValue(f'{excerpt(rest)!r} is not name="value"', _about_comments(rest) or remedy)
+            remedy = "Put a comment on a line of its own" if rest.startswith("#") else remedy
+            raise BadValue(f'{excerpt(rest)!r} is not name="value"', remedy)
         if self._position == start:
             raise self.mistake("there is no variable")
 
     def end(self) -> None:
-        if rest := self.rest():
-            raise BadValue(f"{excerpt(rest)!r} does not belong here", _about_comments(rest) or self._remedy)
+        """A comment may follow, as HTCondor allows after several commands."""
+        if (rest := self.rest()) and not rest.startswith("#"):
+            raise self.mistake(f"{excerpt(rest)!r} does not belong here")
 
     def mistake(self, cause: str) -> BadValue:
-        return BadValue(cause, self._remedy)
-
-    @property
-    def _remedy(self) -> str:
-        return f"Write {self.usage}"
-
-
-def _about_comments(rest: str) -> str:
-    return "Put a comment on a line of its own" if rest.startswith("#") else ""
+        return BadValue(cause, f"Write {self.usage}")
