@@ -41,6 +41,19 @@ def test_only_news_is_passed_on(seed):
         last |= dict.fromkeys(expected, status)
 
 
+def test_jobs_are_forgotten_once_a_mark_covers_their_leaving():
+    told, gone = Told(), Update(1, 0, 1, Status.COMPLETED, 0, has_left=True)
+    staying = Update(2, 0, 1, Status.COMPLETED, 0)
+    updates = [gone, staying, Update(2, 1, 2, Status.COMPLETED, 0, has_left=True)]
+
+    def news(marks):
+        for _ in range(marks):
+            told.pass_mark()
+        return [part for update in updates for part in told.news_in(update)]
+
+    assert (news(0), news(1), news(2)) == (updates, [], [gone])
+
+
 def test_the_present_comes_first_and_then_each_change(pool):
     over = pool.finish("executable = /bin/false\nqueue")["ClusterId"]
     cluster, other = pool.submit(HELD + "queue 1000"), pool.submit(HELD + "queue")

@@ -23,6 +23,7 @@ WAITING_MAX = 50_000
 
 _Standing = tuple[int, int, int]
 _ENDED: _Standing = (-1, 0, 0)
+_GONE: _Standing = (-2, 0, 0)
 
 
 class Told:
@@ -30,20 +31,34 @@ class Told:
 
     def __init__(self) -> None:
         self._runs: defaultdict[int, list[tuple[int, _Standing | None]]] = defaultdict(lambda: [(0, None)])
+        self._left_lately: set[int] = set()
+        self._left_earlier: set[int] = set()
 
     def news_in(self, update: Update) -> Iterator[Update]:
         """The parts of the update that differ from the last word on their jobs. An end is the last word."""
         standing = _ENDED if update.has_ended else (update.status, update.runs, update.holds)
+        if standing == _ENDED and update.has_left:
+            standing = _GONE
+            self._left_lately.add(update.cluster)
         runs = self._runs[update.cluster]
         first, last = _cut(runs, update.start), _cut(runs, update.stop)
         for index in range(first, last):
             start, known = runs[index]
-            if known not in (standing, _ENDED):
+            if known not in (standing, _ENDED, _GONE):
                 runs[index] = (start, standing)
                 yield replace(update, start=start, stop=runs[index + 1][0])
+            elif standing == _GONE:
+                runs[index] = (start, _GONE)
         for index in range(last, max(first, 1) - 1, -1):
             if runs[index][1] == runs[index - 1][1]:
                 del runs[index]
+
+    def pass_mark(self) -> None:
+        """Forgets the jobs that left before the previous mark, since this one is sure to cover them."""
+        for cluster in self._left_earlier - self._left_lately:
+            if all(known in (None, _GONE) for _, known in self._runs[cluster]):
+                del self._runs[cluster]
+        self._left_earlier, self._left_lately = self._left_lately, set()
 
 
 def _cut(runs: list[tuple[int, _Standing | None]], proc: int) -> int:
@@ -152,6 +167,9 @@ class Feed:
 
     def _accept(self, line: Updates) -> None:
         news = [part for update in line.updates for part in self._told.news_in(update)]
+        # Jobs that are named by id are told again after each reconnection, whatever the mark.
+        if line.mark is not None and not self._wanted.selection.ids:
+            self._told.pass_mark()
         with self._changed:
             self._changed.wait_for(lambda: len(self._waiting) < WAITING_MAX or self._is_closed)
             self.is_connected = True
