@@ -12,7 +12,8 @@ import pytest
 
 from kuntur.dag import recovery
 from kuntur.dag.journal import Journal, read_journal
-from kuntur.protocol.dag_journal import Placing, Saved, Stage
+from kuntur.protocol.api import JobId
+from kuntur.protocol.dag_journal import Claim, Placing, Saved, Stage
 from kuntur.protocol.jobs import ClusterSpec, JobBlock
 from tests.support.pools import processes_with, until, write
 from tests.support.sickfs import sick_file_system
@@ -44,6 +45,24 @@ def test_a_submission_in_doubt_is_settled_for_good(pool, has_arrived):
     submission.commit([spec])
     assert len(pool.ads("q")) == sum(update.count for update in updates) == 2 * has_arrived
     assert list(past.saved) == list(read_journal("journal").saved) == ["A"] * has_arrived
+
+
+def test_force_does_not_push_aside_a_runner_that_is_still_reading_the_dag(dags):
+    (ad,) = dags.pool.ads("q", dags.pool.submit("executable = /bin/true\nhold = true\nqueue"))
+    Journal("flow.dag.journal").add([Claim(ad["ClusterId"], ad["GlobalJobId"])])
+    write("flow.dag", "JOB A step.sub\n")
+    assert "already in the queue" in dags.pool.run("submit_dag", "-force", "flow.dag", check=False).stderr
+
+
+def test_more_nodes_than_fit_in_a_request_are_asked_about_and_removed(pool, monkeypatch):
+    monkeypatch.setattr(recovery, "IDS_MAX", 2)
+    submission = pool.client.submission()
+    clusters = submission.next_clusters(3)
+    submission.commit([ClusterSpec(cluster, HELD_JOB, [JobBlock(0, 1)]) for cluster in clusters])
+    recovery.remove(pool.client, list(map(JobId, clusters)), "enough")
+    Journal("journal").add([Saved(f"n{cluster}", Stage.SUBMITTED, 0, cluster, 1) for cluster in clusters])
+    updates = recovery.settle_doubts(pool.client, Journal("journal"), read_journal("journal"))
+    assert [update.reason[:6] for update in updates] == ["enough"] * 3
 
 
 def test_a_job_that_the_history_has_forgotten_is_not_run_again(pool):

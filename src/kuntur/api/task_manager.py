@@ -20,7 +20,7 @@ from kuntur.client.pool import Pool
 from kuntur.client.spool import fetch_outputs
 from kuntur.errors import KunturError
 from kuntur.language.submit.clusters import Options
-from kuntur.protocol.api import Act, HistoryQuery, JobId, JobQuery, Selection
+from kuntur.protocol.api import IDS_MAX, Act, HistoryQuery, JobId, JobQuery, Selection
 from kuntur.protocol.jobs import Status
 from kuntur.protocol.updates import Update
 
@@ -31,8 +31,6 @@ ATTRIBUTE = "KunturExecutor"
 PAUSE_SECONDS = 0.02
 BATCH_SECONDS = 1.0
 RETRY_SECONDS = 0.2
-# As many as fit in a request, with room to spare.
-IDS_MAX = 50_000
 
 
 class Task(Future[Any]):

@@ -55,12 +55,14 @@ class Past:
                 self.finished = record
 
     def holder(self, pool: Pool) -> Claim | None:
-        if not self.claims:
+        """The job that runs the DAG, or is reading it in order to."""
+        spent = self.begun.job if self.begun and self.finished else None
+        if not (claims := [claim for claim in self.claims if claim.job != spent]):
             return None
-        selection = Selection([JobId(claim.cluster) for claim in self.claims], constraint="JobStatus != 4")
+        selection = Selection([JobId(claim.cluster) for claim in claims], constraint="JobStatus != 4")
         ads = (ad for rows in pool.jobs(JobQuery(selection, ["GlobalJobId"])) for ad in rows.ads())
         queued = {values.string(TextScope(ad), "globaljobid") for ad in ads}
-        return next((claim for claim in self.claims if claim.job in queued), None)
+        return next((claim for claim in claims if claim.job in queued), None)
 
 
 def read_journal(path: str) -> Past:

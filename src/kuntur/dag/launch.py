@@ -131,7 +131,7 @@ def _at(host: Host, path: str) -> str:
 def _check_earlier_run(host: Host, options: DagOptions, pool: Pool, start: str) -> str:
     past = read_journal(_at(host, options.file("journal")))
     with suppress(NoPool):
-        if past.is_unfinished and (holder := past.holder(pool)):
+        if holder := past.holder(pool):
             raise KunturError(
                 f"{options.files[0]} is already in the queue, as job {holder.cluster}.0. "
                 f"Wait for it, or remove it with `kuntur rm {holder.cluster}`."
@@ -150,7 +150,8 @@ def _check_earlier_run(host: Host, options: DagOptions, pool: Pool, start: str) 
 
 
 def _clear_the_way(host: Host, options: DagOptions) -> None:
-    for suffix in ("halt", *((*_OF_AN_EARLIER_RUN, "journal") if options.is_forced else ())):
+    """The journal stays, since it is what keeps two runners apart."""
+    for suffix in ("halt", *(_OF_AN_EARLIER_RUN if options.is_forced else ())):
         with suppress(FileNotFoundError):
             os.remove(_at(host, options.file(suffix)))
     if options.rescue_from or (options.is_forced and not options.names_a_start):

@@ -125,7 +125,7 @@ class _Life:
                 self._job.claim,
                 rescue,
                 following,
-                inherits=not options.names_a_start,
+                inherits=not options.names_a_start and not options.is_forced,
             )
             self._has_begun = True
             open(options.file("nodes.log"), "wb").close()

@@ -12,7 +12,7 @@ from kuntur.client.pool import Pool, Submission
 from kuntur.dag.journal import Journal, Past, read_journal
 from kuntur.dag.options import DagOptions
 from kuntur.errors import KunturError
-from kuntur.protocol.api import Act, HistoryQuery, JobId, Selection
+from kuntur.protocol.api import IDS_MAX, Act, HistoryQuery, JobId, Selection
 from kuntur.protocol.dag_journal import Begun, Claim, Saved, Stage
 from kuntur.protocol.jobs import Status
 from kuntur.protocol.updates import Update
@@ -23,10 +23,7 @@ def take_charge(pool: Pool, options: DagOptions, claim: Claim) -> tuple[Journal,
     journal = Journal(options.file("journal"))
     journal.add([claim])
     past = read_journal(options.file("journal"))
-    rivals = Past(
-        [each for each in past.claims if not (past.finished and past.begun and each.job == past.begun.job)]
-    )
-    if (holder := rivals.holder(pool)) and holder != claim:
+    if (holder := past.holder(pool)) and holder != claim:
         raise KunturError(f"{options.files[0]} is already being run by job {holder.cluster}.0.")
     return journal, past
 
@@ -65,7 +62,8 @@ def _remove_orphans(pool: Pool, begun: Begun) -> None:
     same_job = Selection([JobId(begun.cluster)], constraint=f"GlobalJobId =?= {quote(begun.job)}")
     if not list(pool.history(HistoryQuery(same_job, []))):
         return
-    with pool.follow(Selection(), dag=begun.cluster, patience=math.inf) as feed:
+    # Anybody's job can claim to be a node, and we could neither remove nor outwait another user's.
+    with pool.follow(Selection(owners=[pool.info().user]), dag=begun.cluster, patience=math.inf) as feed:
         alive = [update for update in feed.present() if not update.has_ended]
         if left := sum(update.count for update in alive):
             remove(
@@ -79,10 +77,11 @@ def _remove_orphans(pool: Pool, begun: Begun) -> None:
 
 def remove(pool: Pool, jobs: list[JobId], reason: str) -> None:
     """Jobs that have completed stay, for whoever asked them to."""
-    while True:
+    while jobs:
         with suppress(NoPool):
-            pool.act(Act("remove", Selection(jobs, constraint=f"JobStatus != {Status.COMPLETED:d}"), reason))
-            return
+            some = Selection(jobs[:IDS_MAX], constraint=f"JobStatus != {Status.COMPLETED:d}")
+            pool.act(Act("remove", some, reason))
+            jobs = jobs[IDS_MAX:]
 
 
 def settle_doubts(pool: Pool, journal: Journal, past: Past) -> list[Update]:
@@ -118,7 +117,8 @@ def _use_up(pool: Pool, key: str) -> None:
 
 
 def _standing(pool: Pool, clusters: Collection[int]) -> list[Update]:
-    if not clusters:
-        return []
-    with pool.follow(Selection(list(map(JobId, clusters))), patience=math.inf) as feed:
-        return feed.present()
+    ids, updates = list(map(JobId, clusters)), []
+    for start in range(0, len(ids), IDS_MAX):
+        with pool.follow(Selection(ids[start : start + IDS_MAX]), patience=math.inf) as feed:
+            updates += feed.present()
+    return updates

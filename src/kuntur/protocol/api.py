@@ -76,6 +76,10 @@ class JobId(Struct, frozen=True, array_like=True):
         return str(self.cluster) if self.proc is None else f"{self.cluster}.{self.proc}"
 
 
+# As many ids as fit in a request, with room to spare.
+IDS_MAX = 50_000
+
+
 class Selection(Request, frozen=True):
     """Jobs named in `ids` or owned by one of `owners` (all jobs if both are empty) that meet `constraint`."""
 
