@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import re
 from contextlib import ExitStack
 
 import pytest
@@ -36,7 +37,9 @@ def names():
 @pytest.fixture(scope="module")
 def site(names):
     with network() as machines:
-        machines.start_server("--multi-user", env={"_CONDOR_QUEUE_SUPER_USERS": names["admin"]})
+        # A DAG's runner is the server's Python, run by a user.
+        admins = {"_CONDOR_QUEUE_SUPER_USERS": names["admin"]}
+        machines.start_server("--multi-user", env=admins, prefix=as_user("root"))
         machines.near = machines.start_worker("near", cpus=4)
         machines.far = machines.start_worker("far", cpus=4, env={"_CONDOR_UID_DOMAIN": "elsewhere"})
         yield machines
@@ -353,3 +356,27 @@ def test_the_flag_needs_root_and_a_single_user_pool_serves_nobody_else(net, name
         "own", "server", "--multi-user", prefix=as_user(person.name), env={"KUNTUR_HOME": str(person.here)}
     )
     assert (own.exit_status(), "as root" in own.said()) == (1, True)
+
+
+def test_a_dag_runs_as_its_owner_and_keeps_what_its_scripts_say_private(owner, other):
+    owner.write("id.sh", f"#!/bin/sh\nid -un > $1.who\necho {SECRET.strip()} >&2\nexit $2\n", 0o755)
+    owner.write("id.sub", f"executable = id.sh\narguments = node 0\n{WAYS['as owner']}queue\n")
+    owner.write("inner.dag", "JOB A id.sub\n")
+    owner.write("flow.dag", "SUBDAG EXTERNAL S inner.dag\nSCRIPT POST S id.sh post 1\n")
+    dag = re.search(r"as job (\d+)", owner.refused("run", "flow.dag"))[1]
+    assert owner.read("node.who") == owner.read("post.who") == f"{owner.name}\n"
+    assert SECRET in owner.run("why", dag).stdout
+    assert "Node S: Only its owner" in other.run("why", dag).stdout
+
+
+def test_a_job_that_poses_as_a_node_does_not_hold_up_another_users_dag(owner, other):
+    owner.write("flow.dag", "JOB A {\nexecutable = /bin/true\nhold = true\n}\n")
+    dag = int(re.search(r"cluster (\d+)", owner.run("submit_dag", "flow.dag").stdout)[1])
+    other.submit(f"executable = /bin/true\nhold = true\n+DAGManJobId = {dag}\nqueue")
+    until(lambda: len(list(owner.client.jobs(JobQuery()))) == 3, "the node")
+    # Removed while it is held, it leaves its run unfinished.
+    owner.run("hold", dag)
+    owner.run("rm", dag)
+    until(lambda: len(list(owner.client.jobs(JobQuery()))) == 1, "the DAG to go")
+    owner.write("flow.dag", "JOB A x NOOP\n")
+    owner.run("run", "flow.dag")

@@ -203,7 +203,10 @@ def test_a_held_dag_goes_on_when_released_and_a_removed_one_when_submitted_again
     dags.pool.run("rm", dag)
     until(lambda: not dags.pool.ads("q"), "B to go with its DAG")
     waits[1].unlink()
+    journal = Path("flow.dag.journal").read_bytes()
     assert (dags.run(), dags.ran()) == (0, list("ABBC"))
+    Path("flow.dag.journal").write_bytes(journal)
+    assert (dags.run("-force"), dags.ran()[4:]) == (0, list("ABC"))
 
 
 @lab
@@ -251,6 +254,8 @@ def test_run_names_the_failed_node_and_then_runs_only_the_rest(dags):
         r"1 of 3 nodes succeeded in .*; 1 failed, 1 not run\.\n\nNode B: .* status 3\n", failed.stdout
     )
     assert "| B is broken" in failed.stdout and "flow.txt.rescue001" in failed.stdout
+    why = dags.pool.run("why", re.search(r"as job (\d+)", failed.stdout)[1]).stdout
+    assert "Nodes: 1 done, 1 failed, 1 left out" in why and "| B is broken" in why
     broken.unlink()
     assert "All 3 nodes succeeded" in dags.pool.run("run", "flow.txt").stdout
     assert dags.ran() == list("ABBC")
@@ -265,3 +270,7 @@ def test_run_comes_back_when_only_held_or_unmatched_nodes_are_left(dags):
     assert all(
         words in stuck.stdout for words in ("1 job is held", "No machine matches", "stays in the queue")
     )
+    dag = int(re.search(r"as job (\d+)", stuck.stdout)[1])
+    why = dags.pool.run("why", dag).stdout
+    assert re.search(r"is held: .*\n  (\S+) is node H of the DAG .*\n  To do: kuntur release \1\n", why), why
+    assert f"is node B of the DAG {dag}.0" in why

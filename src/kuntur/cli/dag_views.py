@@ -14,20 +14,26 @@ DAG_MARK = "OtherJobRemoveRequirements"
 _INDENT_MAX = 10
 
 
-def with_nodes(pool: Pool, query: JobQuery) -> JobQuery:
-    """Where the query names a DAG's job, it gets the DAG's nodes too, and those of its sub-DAGs."""
-    ids, selection = list(query.selection.ids), Selection(query.selection.ids)
-    seen = {job.cluster for job in ids}
+def nodes_within(pool: Pool, ids: list[JobId]) -> Selection | None:
+    """The nodes of the queued DAGs among these jobs, and those of their sub-DAGs, if there are such DAGs."""
+    dags, selection = set[int](), Selection(ids)
     while ids:
-        records = list(job_records(pool.jobs(JobQuery(selection, [DAG_MARK]))))
-        if selection.constraint:
-            records = [record for record in records if record.rows.cluster not in seen]
-            seen |= (found := {record.rows.cluster for record in records})
-            ids += map(JobId, found)
-        if not (dags := sorted({record.rows.cluster for record in records if record.text(DAG_MARK)})):
+        records = job_records(pool.jobs(JobQuery(selection, [DAG_MARK])))
+        if not (found := {record.rows.cluster for record in records if record.text(DAG_MARK)} - dags):
             break
-        selection = Selection(constraint=f"member(DAGManJobId, {{{','.join(map(str, dags))}}})")
-    return replace(query, selection=replace(query.selection, ids=ids))
+        dags |= found
+        selection = Selection(constraint=f"member(DAGManJobId, {{{','.join(map(str, sorted(dags)))}}})")
+    return selection if dags else None
+
+
+def with_nodes(pool: Pool, query: JobQuery) -> JobQuery:
+    """Where the query names a DAG's job, it gets the DAG's nodes too."""
+    if (nodes := nodes_within(pool, query.selection.ids)) is None:
+        return query
+    clusters = sorted({rows.cluster for rows in pool.jobs(JobQuery(nodes, []))})
+    return replace(
+        query, selection=replace(query.selection, ids=[*query.selection.ids, *map(JobId, clusters)])
+    )
 
 
 class Tree:

@@ -1,25 +1,24 @@
 """`kuntur run` for a DAG: submit it, show its nodes' progress, and report those that failed."""
 
-import os
 import time
 from collections.abc import Iterator
 from contextlib import suppress
 
 from kuntur.classad.engine import quote
 from kuntur.cli import run_summary
+from kuntur.cli.dag_failures import failure_lines
 from kuntur.cli.dag_views import DAG_MARK
 from kuntur.cli.main import EXIT_INTERRUPTED
 from kuntur.cli.pool.personal import ensure_pool
-from kuntur.cli.records import Record, job_records
+from kuntur.cli.records import job_records
 from kuntur.cli.run_display import Display, open_display
-from kuntur.cli.stderr_tail import stderr_lines
 from kuntur.cli.terminal import advise, count_of, printable, write
 from kuntur.client.connection import NoPool
 from kuntur.client.pool import Pool, connect
 from kuntur.dag import launch
 from kuntur.dag.options import DagOptions
-from kuntur.protocol.api import HistoryQuery, JobId, JobQuery, Selection
-from kuntur.protocol.dags import Failure, Picture
+from kuntur.protocol.api import JobId, JobQuery, Selection
+from kuntur.protocol.dags import Picture
 from kuntur.protocol.jobs import Status
 from kuntur.protocol.updates import Update
 from kuntur.protocol.views import Counts
@@ -129,7 +128,7 @@ def _summary(
         shares = ", ".join(f"{count:,} {fate}" for fate, count in fates.items() if count)
         yield f"{done:,} of {count_of(total, 'node')} succeeded in {elapsed}{'; ' * bool(shares)}{shares}."
         for failure in picture.failures:
-            yield from ("", f"Node {failure.node}: {failure.reason}", *_traces(pool, failure))
+            yield from ("", *failure_lines(pool, failure))
         if more := picture.count("failed") - len(picture.failures):
             yield from ("", f"{options.out_file} has the other {more:,}.")
     yield ""
@@ -148,19 +147,3 @@ def _summary(
         yield f"The DAG {verdict}. {options.out_file} tells the whole story."
     if picture and picture.rescue and last.has_ended:
         yield f"{picture.rescue} lists the nodes that are done. The same command now runs only the others."
-
-
-def _traces(pool: Pool, failure: Failure) -> Iterator[str]:
-    query = HistoryQuery(Selection([JobId(failure.cluster, failure.proc)]), ["Iwd", "Err", DAG_MARK])
-    for job in job_records(pool.history(query)):
-        yield from (f"  {line}" for line in _trace(pool, job))
-
-
-def _trace(pool: Pool, job: Record) -> Iterator[str]:
-    if not job.text(DAG_MARK):
-        yield from stderr_lines(os.path.join(job.string("Iwd"), job.string("Err") or os.devnull))
-    elif inner := pool.dag_picture(job.rows.cluster):
-        for failure in inner.failures[: run_summary.EXAMPLES_PER_CAUSE]:
-            yield from (f"Node {failure.node}: {failure.reason}", *_traces(pool, failure))
-    else:
-        yield f"See {job.string('Err').removesuffix('lib.err')}dagman.out in {job.string('Iwd')}."

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from kuntur.classad.engine import parse, quote, references, to_old
 from kuntur.core import analysis, files, gangs, gates, materialization, nodes, policy, story, values, wording
+from kuntur.core.dag_notes import dag_notes
 from kuntur.core.job import Job
 from kuntur.core.matching import REQUESTS
 from kuntur.core.queue import has_succeeded
@@ -314,7 +315,8 @@ def _progress(state: State, run: Run) -> str:
 
 
 def _notes(state: State, job: Job) -> Iterator[str]:
-    """What is wrong besides, though it does not keep the job from running."""
+    """Its part in a DAG, and what is wrong besides, though it does not keep the job from running."""
+    yield from dag_notes(job)
     if job.run and job.run.warning:
         yield f"Its checkpoints are being postponed: {job.run.warning}"
     path = files.log_path(job)

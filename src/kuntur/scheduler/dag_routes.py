@@ -1,5 +1,7 @@
 """Keeps the latest picture of each DAG, which its runner sends again after a restart."""
 
+from msgspec.structs import replace
+
 from kuntur.core import actions, editing
 from kuntur.errors import KunturError
 from kuntur.protocol.api import Act, Acted, JobId, Selection
@@ -14,13 +16,16 @@ PICTURES_KEPT = 1000
 class DagRoutes:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._pictures: dict[int, Picture] = {}
+        self._pictures: dict[int, tuple[str, Picture]] = {}
 
     def routes(self) -> list[Binding]:
         return [bind(DAGS, self._picture), bind(DAG_REPORT, self._report)]
 
     async def _picture(self, call: Call[DagQuery]) -> DagAnswer:
-        return DagAnswer(self._pictures.get(call.body.cluster))
+        if (kept := self._pictures.get(call.body.cluster)) is None:
+            return DagAnswer(None)
+        owner, picture = kept
+        return DagAnswer(picture if call.caller.is_admin or call.caller.user == owner else _public(picture))
 
     async def _report(self, call: Call[DagReport]) -> Acted:
         report, tally = call.body, Acted()
@@ -32,8 +37,17 @@ class DagRoutes:
                 actions.act(state, call.caller, edit, state.queue.job(span), [(0, 1)], tally)
         if tally.done:
             self._pictures.pop(report.cluster, None)
-            self._pictures[report.cluster] = report.picture
+            self._pictures[report.cluster] = (call.caller.user, report.picture)
             if len(self._pictures) > PICTURES_KEPT:
                 del self._pictures[next(iter(self._pictures))]
         await self._engine.committed()
         return tally
+
+
+def _public(picture: Picture) -> Picture:
+    """The reasons for failures quote the owner's files, and what scripts wrote to stderr."""
+    boxes = [replace(box, detail="") for box in picture.boxes]
+    failures = [
+        replace(failure, reason="Only its owner may see why it failed") for failure in picture.failures
+    ]
+    return replace(picture, boxes=boxes, failures=failures)
