@@ -33,6 +33,7 @@ _DISPOSITIONS = {
     os.O_TRUNC: 5,
 }
 _ACCESS_DENIED, _SHARING_VIOLATION, _LOCK_VIOLATION = 5, 32, 33
+_NOT_EMPTY = 145
 _IN_USE = (_SHARING_VIOLATION, _LOCK_VIOLATION)
 # After this prefix, a path may be 32,767 characters long, and no name in it means a device.
 _LITERAL, _LITERAL_SHARE = "\\\\?\\", "\\\\?\\UNC\\"
@@ -117,7 +118,8 @@ def remove_file(path: str | bytes) -> None:
 
 
 def remove_folder(path: str | bytes) -> None:
-    _patiently(path, lambda: os.rmdir(path))
+    """A file that has been deleted stays in it for as long as anybody has that open."""
+    _patiently(path, lambda: os.rmdir(path), (*_IN_USE, _NOT_EMPTY))
 
 
 def replace_file(source: str | bytes, target: str | bytes) -> None:

@@ -12,9 +12,6 @@ from ctypes.wintypes import BOOL, DWORD, HWND, LPARAM, UINT, WPARAM
 from kuntur.system.windows import api
 from kuntur.system.windows.api import POINTER
 
-NOBODY_TO_ASK = 3
-
-
 _WM_CLOSE = 0x10
 
 _leave_console = api.unchecked("kernel32.FreeConsole", BOOL)
@@ -50,7 +47,7 @@ def main() -> None:
     for number in (signal.SIGINT, signal.SIGBREAK):
         signal.signal(number, lambda *_: None)
     pids = list(map(int, sys.argv[1:]))
-    os._exit(0 if _interrupt(pids[0]) or _close_windows(pids) else NOBODY_TO_ASK)
+    os._exit(0 if _interrupt(pids[0]) or _close_windows(pids) else 1)
 
 
 if __name__ == "__main__":

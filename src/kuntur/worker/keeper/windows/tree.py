@@ -153,9 +153,10 @@ class Tree:
         if self._first is None or self._job is None:
             self.ended = now if self._failure or self.is_killed else None
             return self.ended is not None
+        # The asker may die of its own request.
         if self._asker and (status := self._asker.poll()) is not None:
             self._asker = None
-            if status and self._first.returncode is None:
+            if status not in (0, _ENDED_BY_CONSOLE) and self._first.returncode is None:
                 self.kill()  # It has heard nothing, so there is nothing to wait for.
         if self.ended is None and self._first.returncode is not None:
             others = self._count()
