@@ -1,12 +1,15 @@
 """The local and scheduler universes, which run beside the scheduler and take no slot."""
 
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
+from kuntur.cli.pool.head import IDLE_SECONDS
+from kuntur.scheduler.head_worker import RETRY_SECONDS
 from kuntur.system import locks
-from tests.support.pools import script, until, write
+from tests.support.pools import processes_with, script, until, write
 
 
 @pytest.mark.lab
@@ -23,3 +26,20 @@ def test_they_run_in_place_on_a_full_pool_and_can_submit(own_pool, tmp_path):
     assert len(own_pool.client.machines("PartitionableSlot")) == 1
     own_pool.run("down")
     until(lambda: locks.holder(str(own_pool.home / "head/locks/worker")) is None, "their worker to be gone")
+
+
+@pytest.mark.lab
+def test_down_leaves_no_worker_behind_for_a_job_that_it_sent_back(own_pool):
+    script("long.sh", "echo started >> starts; exec sleep 600")
+    own_pool.submit("universe = local\nexecutable = long.sh\nqueue")
+    until(Path("starts").exists, "the job to start")
+    began = time.monotonic()
+    (head,) = processes_with(str(own_pool.home))
+    # Only then is the scheduler willing to start another at once.
+    until(lambda: time.monotonic() > began + RETRY_SECONDS, "the scheduler's pause to end")
+    head.terminate()
+    until(lambda: set(processes_with(str(own_pool.home))) - {head}, "its successor")
+
+    own_pool.run("down")
+
+    until(lambda: not processes_with(str(own_pool.home)), "the successor to be gone", IDLE_SECONDS * 2 / 3)

@@ -14,17 +14,22 @@ RETRY_SECONDS = 2.0
 
 async def start_when_needed(engine: Engine, home: Home) -> None:
     process: subprocess.Popen[bytes] | None = None
-    while True:
-        await engine.next_batch()
-        if process is not None and process.poll() is None:
-            continue
-        state, lock = engine.state, home.head.join("locks", "worker")
-        # A new life frees the runs of the one before it.
-        has_orphans = state.head_runs > 0
-        if (has_orphans or state.matchmaker.wants_head) and locks.holder(lock) is None:
-            domains = (state.settings.uid_domain, state.settings.file_system_domain)
-            process = children.start("kuntur.cli.pool.head", [], home.path, *domains)
-            await asyncio.sleep(RETRY_SECONDS)
+    try:
+        while True:
+            await engine.next_batch()
+            if process is not None and process.poll() is None:
+                continue
+            state, lock = engine.state, home.head.join("locks", "worker")
+            # A new life frees the runs of the one before it.
+            has_orphans = state.head_runs > 0
+            if (has_orphans or state.matchmaker.wants_head) and locks.holder(lock) is None:
+                domains = (state.settings.uid_domain, state.settings.file_system_domain)
+                process = children.start("kuntur.cli.pool.head", [], home.path, *domains)
+                await asyncio.sleep(RETRY_SECONDS)
+    finally:
+        # One that is still starting would outlive the pool unseen. One with runs must keep them.
+        if process is not None and not engine.state.head_runs:
+            process.terminate()
 
 
 def provide_dagman(home: Home) -> None:

@@ -82,6 +82,8 @@ def down(argv: list[str]) -> int:
         _stop(home, "worker", WORKER_STEPS),
         _stop(home.head, "worker", WORKER_STEPS),
         _stop(home, "scheduler", [(Signal.SIGTERM, EXIT_SECONDS)]),
+        # The scheduler may have started another meanwhile, for the jobs that the first one gave back.
+        _stop(home.head, "worker", WORKER_STEPS),
     ]
     print("The pool has stopped." if any(stopped) else f"No pool is running in {home.path}.", file=sys.stderr)
     return 0
