@@ -3,7 +3,7 @@ VENV ?= .venv
 SEEDS ?= 100000
 BIN := $(VENV)/bin
 
-.PHONY: env demo test test-lab sim lint bench clean
+.PHONY: env demo test test-lab lab-waiting lab-working sim lint bench clean
 
 env: $(VENV)/.dev
 
@@ -29,10 +29,21 @@ demo: $(VENV)/.installed
 test: env
 	$(BIN)/pytest -q --numprocesses 3 --dist loadfile
 
-# Needs root. ONLY=word picks tests by name. Most of them wait for leases, so many can run at once.
+# Needs root. ONLY=word picks tests by name.
 test-lab: env
 	tests/support/prepare-lab
-	$(BIN)/pytest -q --numprocesses 4 -m lab $(if $(ONLY),-k '$(ONLY)')
+ifdef ONLY
+	$(BIN)/pytest -q --numprocesses 3 -m lab -k '$(ONLY)'
+else
+	$(MAKE) --jobs 2 --output-sync --keep-going lab-waiting lab-working
+endif
+
+# Those that mostly wait for leases run beside the others, and hardly add to the load.
+lab-waiting:
+	$(BIN)/pytest -q --numprocesses 2 -m 'lab and waits'
+
+lab-working:
+	$(BIN)/pytest -q --numprocesses 3 --dist worksteal -m 'lab and not waits'
 
 sim: env
 	$(BIN)/python -m tests.sim --seeds $(SEEDS)
@@ -40,6 +51,7 @@ sim: env
 bench: $(VENV)/.installed
 	$(BIN)/python benchmarks/short_jobs.py
 	$(BIN)/python benchmarks/transfers.py
+	$(BIN)/python benchmarks/dags.py
 	$(BIN)/python benchmarks/dashboard.py
 
 lint: env

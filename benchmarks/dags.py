@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -94,7 +95,7 @@ def diamond_on_htcondor() -> float:
 
 def large(nodes: int) -> dict[str, float]:
     Path(dag := f"large{nodes}.dag").write_text("".join(layers(nodes)))
-    peaks = {"runner": 0, "scheduler": 0}
+    peaks: Counter[str] = Counter()
     with pool() as home:
         scheduler, began = (
             psutil.Process(locks.holder(str(home / "locks" / "scheduler"))),
@@ -105,14 +106,12 @@ def large(nodes: int) -> dict[str, float]:
             with suppress(psutil.Error, subprocess.TimeoutExpired):
                 runners = [each for each in scheduler.children(recursive=True) if dag in each.cmdline()]
                 for name, process in (("scheduler", scheduler), *(("runner", each) for each in runners)):
-                    peaks[name] = max(peaks[name], process.memory_info().rss)
-                shell.wait(2)
-        seconds = time.perf_counter() - began
+                    used = {"CPU s": sum(process.cpu_times()[:2]), "MB": process.memory_info().rss / 1e6}
+                    peaks |= Counter({f"{name} {unit}": amount for unit, amount in used.items()})
+                shell.wait(1)
+        found = {"seconds": time.perf_counter() - began, **peaks}
     check(dag)
-    found = {"seconds": seconds, **{f"{name} MB": size / 1e6 for name, size in peaks.items()}}
-    print(
-        f"  {nodes:7,} nodes: {nodes / seconds:.0f}/s, " + ", ".join(f"{n:.0f} {k}" for k, n in found.items())
-    )
+    print(f"  {nodes:,} nodes: " + ", ".join(f"{name} {amount:.0f}" for name, amount in found.items()))
     return found
 
 
@@ -133,10 +132,7 @@ def main() -> None:
         if options.nodes:
             print(f"Layers of {WIDTH} nodes on {SLOTS} slots:")
             tenth, whole = large(options.nodes // 10), large(options.nodes)
-            print(
-                "  ten times the nodes: "
-                + ", ".join(f"{whole[k] / tenth[k]:.1f} times the {k}" for k in whole)
-            )
+            print("  ratio: " + ", ".join(f"{name} {whole[name] / tenth[name]:.1f}" for name in whole))
 
 
 if __name__ == "__main__":

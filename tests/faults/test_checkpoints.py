@@ -10,7 +10,7 @@ from tests.access.people import Person, account
 from tests.faults.waiting import eventually
 from tests.support.pools import write
 
-pytestmark = [pytest.mark.lab, pytest.mark.timeout(400)]
+pytestmark = [pytest.mark.lab, pytest.mark.waits, pytest.mark.timeout(400)]
 
 DUMPER = Path(__file__).with_name("dumper.py")
 STYLES = ("atomic", "held", "pieces")

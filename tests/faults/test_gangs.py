@@ -9,7 +9,7 @@ import pytest
 from tests.faults.waiting import eventually
 from tests.support.pools import processes_with, script, write
 
-pytestmark = [pytest.mark.lab, pytest.mark.timeout(400)]
+pytestmark = [pytest.mark.lab, pytest.mark.waits, pytest.mark.timeout(400)]
 
 MEGABYTES = int(os.environ.get("TRANSFER_MB", "200"))
 HEAD = "universe = parallel\nexecutable = node.sh\nshould_transfer_files = YES\nmachine_count = 2\n"

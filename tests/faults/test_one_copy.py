@@ -9,7 +9,7 @@ import pytest
 from tests.faults.journal import overlaps
 from tests.faults.waiting import eventually
 
-pytestmark = [pytest.mark.lab, pytest.mark.timeout(400)]
+pytestmark = [pytest.mark.lab, pytest.mark.waits, pytest.mark.timeout(400)]
 
 LEASE_RAN_OUT = "lease of 20 s ran out: the worker has been silent since"
 KEEPER_LOST = "keeper process died or stopped answering"

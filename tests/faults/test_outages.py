@@ -8,7 +8,7 @@ import pytest
 
 from tests.faults.waiting import eventually
 
-pytestmark = [pytest.mark.lab, pytest.mark.timeout(400)]
+pytestmark = [pytest.mark.lab, pytest.mark.waits, pytest.mark.timeout(400)]
 
 DEFAULT_LEASE = 2400
 # TCP alone would take a quarter of an hour.

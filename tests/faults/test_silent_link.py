@@ -8,7 +8,7 @@ import pytest
 from tests.faults.waiting import eventually
 from tests.support.pools import script
 
-pytestmark = [pytest.mark.lab, pytest.mark.timeout(600)]
+pytestmark = [pytest.mark.lab, pytest.mark.waits, pytest.mark.timeout(600)]
 
 LOSSY = """
 table ip lossy {
