@@ -50,6 +50,18 @@ def test_jobs_get_the_discovered_devices_that_meet_their_terms(net, library, mon
         said = " ".join(pool.run(*command, cluster).stdout.split())
         assert "GlobalMemoryMb >= GPUsMinMemory, which no GPU meets" in said and "81559 at most" in said
 
+    pool.empty_queue()
+    script("job.sh", "echo $CUDA_VISIBLE_DEVICES; exec sleep 600")
+    lasting = "executable = job.sh\noutput = {}\nrequest_gpus = 1\nqueue"
+    pool.submit(f"require_gpus = Capability == 7.5\n{lasting.format('first')}")
+    until(lambda: Path("first").exists() and Path("first").read_text(), "the first job")
+    write(config, "MACHINE_RESOURCE_GPUs = 0, 1\n")
+    pool.run("reconfig", "node")
+    until(lambda: pool.client.machines("TotalGPUs == 2"), "the new configuration")
+    pool.submit(lasting.format("second"))
+    second = until(lambda: Path("second").exists() and Path("second").read_text(), "the second job")
+    assert second != Path("first").read_text()
+
 
 def test_a_worker_takes_jobs_while_its_driver_hangs(net, library):
     pool = net.start_server()

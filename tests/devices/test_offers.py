@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from kuntur.core.gpus import visible_name
 from kuntur.errors import KunturError
 from kuntur.settings.equipment import read_gpus
 from kuntur.settings.sharing import read_resources
@@ -54,12 +55,24 @@ def test_declared_properties_override_those_found(tmp_path):
     assert devices == {"1": {"Capability": "8", "Fast": "true"}, "GPU-x": {"FAST": "false"}}
 
 
+@pytest.mark.parametrize("found", [FOUND[:2], []])
+def test_a_device_has_one_id_whatever_a_new_configuration_calls_it(tmp_path, monkeypatch, found):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    found = [each._replace(properties={"DeviceUuid": each.uuid[4:]}) for each in found]
+    ids, seen = gpus.LastingIds(), []
+    for declared in ("2", "1, 0", "CUDA0, CUDA1", "0, CUDA0, 1"):
+        devices = ids.applied_to(offered(tmp_path, f"MACHINE_RESOURCE_GPUs = {declared}", found))
+        seen.append({name: visible_name(name, properties) for name, properties in devices.items()})
+    assert len(seen[0]) == 2 and seen == [seen[0]] * 4
+
+
 @pytest.mark.parametrize(
     ("config", "words"),
     [
         ("KUNTUR_GPU_PROPERTIES = 8.0", "is not an ad"),
         ("MACHINE_RESOURCE_GPUs = 100000", "too many"),
         ("MACHINE_RESOURCE_GPUs = a-b, A_b", "differ only"),
+        (f"MACHINE_RESOURCE_GPUs = a, {'b' * 101}", "too long"),
         ("STARTD_DETECT_GPUS = -repeat 2", "true or false"),
     ],
 )

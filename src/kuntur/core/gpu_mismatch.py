@@ -27,7 +27,7 @@ def _terms(group: Group, offers: list[Offer], wall: float) -> list[Expr]:
 
 
 def _meeting(group: Group, offer: Offer, wall: float, term: Expr | None = None) -> int:
-    return sum(gpus.meets(group.ad, offer, device, wall, term) for device in offer.size.devices)
+    return len(gpus.meeting(group.ad, offer, offer.size.devices, wall, term))
 
 
 def conditions(group: Group, offers: list[Offer], wall: float) -> list[Condition]:

@@ -8,6 +8,8 @@ from collections.abc import Mapping, Sequence
 
 from kuntur.classad.engine import (
     Expr,
+    ListValue,
+    Literal,
     Record,
     Scope,
     TextScope,
@@ -20,7 +22,7 @@ from kuntur.classad.engine import (
 )
 from kuntur.core import values
 from kuntur.protocol.jobs import Ad
-from kuntur.protocol.resources import GPUS_MAX
+from kuntur.protocol.resources import GPU_ID_LENGTH_MAX, GPUS_MAX
 
 NAME = "GPUs"
 AVAILABLE = "availablegpus"
@@ -42,7 +44,7 @@ _NONE_VISIBLE = {
     b"NVIDIA_VISIBLE_DEVICES": b"none",
     b"_CONDOR_AssignedGPUs": NO_DEVICE,
 }
-_SUITS = parse("countMatches(MY.RequireGPUs, TARGET.AvailableGPUs)")
+_SUITS = parse("evalInEachContext(MY.RequireGPUs, TARGET.AvailableGPUs)")
 
 # Each device's properties, by its id.
 Devices = Mapping[str, Ad]
@@ -64,14 +66,22 @@ def advertise(devices: Devices) -> Ad:
 
 def read(ad: Scope, ids: Sequence[str]) -> dict[str, Ad]:
     """The reverse of `advertise`. The least capable come first, as they are given out."""
-    records = {device: ad.lookup(attribute_of(device).lower()) for device in ids[:GPUS_MAX]}
-    found = {device: properties_in(record) or {} for device, record in records.items()}
+    found = {
+        device: properties_in(ad.lookup(attribute_of(device).lower())) or {}
+        for device in ids[:GPUS_MAX]
+        if len(device) <= GPU_ID_LENGTH_MAX
+    }
 
-    def worth(device: str) -> tuple[int, ...]:
-        scope = TextScope(found[device])
-        return tuple(values.whole(scope, key) or 0 for key in ("globalmemorymb", "capability"))
+    def worth(device: str) -> list[float]:
+        given = (_plain(found[device], key) for key in ("globalmemorymb", "capability"))
+        return [value if isinstance(value, int | float) else 0 for value in given]
 
     return {device: found[device] for device in sorted(found, key=worth)}
+
+
+def _plain(properties: Ad, key: str) -> object:
+    """Not evaluated, since a worker could make that slow, once for each of its devices."""
+    return TextScope(properties).lookup(key)
 
 
 def properties_in(value: object) -> Ad | None:
@@ -108,20 +118,26 @@ class _Overlaid:
         return self._value if key == self._key else self._below.lookup(key)
 
 
-def meets(job: Scope, machine: Scope, device: str, wall: float, term: Expr | None = None) -> bool:
-    """Whether one device meets a term, or else all of the job's. They are judged as Requirements does."""
+def meeting(
+    job: Scope, machine: Scope, ids: Sequence[str], wall: float, term: Expr | None = None
+) -> tuple[str, ...]:
+    """The devices that meet a term, or else all of the job's. They share the budget of one evaluation."""
     asking = job if term is None else _Overlaid(TERMS, term, job)
-    return is_true(evaluate(_SUITS, asking, _Overlaid(AVAILABLE, listing([device]), machine), now=wall))
+    found = evaluate(_SUITS, asking, _Overlaid(AVAILABLE, listing(ids), machine), now=wall)
+    if not isinstance(found, ListValue):
+        return ()
+    verdicts = zip(ids, found.expr.children, strict=True)
+    return tuple(device for device, each in verdicts if isinstance(each, Literal) and is_true(each.value))
 
 
 def describe(properties: Ad) -> str:
-    scope = TextScope(properties)
+    kind = _plain(properties, "devicename")
     facts = (
         f"{name} {to_old(text)}"
         for name, text in properties.items()
         if name in ("Capability", "GlobalMemoryMb")
     )
-    return f"{values.string(scope, 'devicename', 'GPU')} ({', '.join(facts)})".removesuffix(" ()")
+    return f"{kind if isinstance(kind, str) else 'GPU'} ({', '.join(facts)})".removesuffix(" ()")
 
 
 def ids_in(assigned: Mapping[str, str]) -> list[str]:
@@ -133,7 +149,8 @@ def environment(machine: Scope, ids: Sequence[str]) -> Mapping[bytes, bytes]:
     """The variables that show a run its own devices and no others."""
     if not ids:
         return _NONE_VISIBLE
-    visible = values.raw(",".join(_full_id(machine, device) for device in ids))
+    devices = read(machine, ids)
+    visible = values.raw(",".join(visible_name(device, devices.get(device, {})) for device in ids))
     short = values.raw(",".join(ids))
     return {
         b"CUDA_VISIBLE_DEVICES": visible,
@@ -143,10 +160,8 @@ def environment(machine: Scope, ids: Sequence[str]) -> Mapping[bytes, bytes]:
     }
 
 
-def _full_id(machine: Scope, device: str) -> str:
-    """NVIDIA's container tools take no shortened UUID."""
-    record = machine.lookup(attribute_of(device).lower())
-    uuid = values.string(record, "deviceuuid") if isinstance(record, Record) else ""
-    if not uuid:
+def visible_name(device: str, properties: Ad) -> str:
+    """What CUDA is to call it. NVIDIA's container tools take no shortened UUID."""
+    if not (uuid := values.string(TextScope(properties), "deviceuuid")):
         return re.sub(r"^CUDA(?=[0-9]+$)", "", device)
     return uuid if uuid.startswith(("GPU-", "MIG-")) else f"GPU-{uuid}"

@@ -16,6 +16,9 @@ from kuntur.protocol import joblog
 from kuntur.protocol import link as wire
 from kuntur.protocol.records import Host, Phase, Run
 
+# A new ad can make the matchmaker sort all idle jobs again, so a worker gets only one in this time.
+NEW_AD_SECONDS = 1.0
+
 
 class LinkOpened(Struct, frozen=True):
     link: int
@@ -110,10 +113,8 @@ def on_link_message(state: State, event: LinkMessage) -> None:
         if isinstance(report, wire.Hello):
             if link.machine is None:
                 _greet(state, event.link, link, report)
-            elif report.attempt > link.machine.attempt and _is_well_formed(report):
-                link.machine.attempt = report.attempt
-                link.machine.describe(report.ad, report.capacity)
-                state.matchmaker.welcome(link.machine)
+            else:
+                _take_new_ad(state, link.machine, report)
             report = report.renew
         if (machine := link.machine) is None:
             return
@@ -169,6 +170,17 @@ def _greet(state: State, number: int, link: Link, hello: wire.Hello) -> None:
             if job := state.queue.job_of(run):
                 state.log(job, joblog.JobReconnected(run.slot_name, run.host.address))
     state.matchmaker.welcome(machine)
+
+
+def _take_new_ad(state: State, machine: Machine, hello: wire.Hello) -> None:
+    """One that comes too soon is passed over. The worker repeats it with each renewal."""
+    if hello.attempt <= machine.attempt or state.now.steady < machine.next_ad_at:
+        return
+    machine.next_ad_at = state.now.steady + NEW_AD_SECONDS
+    if _is_well_formed(hello):
+        machine.attempt = hello.attempt
+        machine.describe(hello.ad, hello.capacity)
+        state.matchmaker.welcome(machine)
 
 
 def _is_well_formed(hello: wire.Hello) -> bool:

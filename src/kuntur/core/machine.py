@@ -34,6 +34,7 @@ class Machine:
         self.since = since
         self.link: int | None = None
         self.attempt = -1
+        self.next_ad_at = 0.0
         self.stamp = 0.0
         self.absence = "the scheduler restarted"
         self.load = 0.0

@@ -14,6 +14,7 @@ SURVEYING = "KunturIsSurveying"
 STANDARD_RESOURCES = ("cpus", "memory", "disk")
 CUSTOM_RESOURCES_MAX = 64
 GPUS_MAX = 128
+GPU_ID_LENGTH_MAX = 100
 
 Amount = Annotated[int, Meta(ge=0, le=1 << 53)]
 Counts = tuple[tuple[Annotated[str, Meta(pattern=r"^[a-z_][a-z0-9_]{0,79}\Z")], Amount], ...]

@@ -4,7 +4,7 @@ import re
 
 from kuntur.core import gpus
 from kuntur.core.sharing import GroupRule, SharingRules
-from kuntur.protocol.resources import CUSTOM_RESOURCES_MAX, GPUS_MAX, STANDARD_RESOURCES
+from kuntur.protocol.resources import CUSTOM_RESOURCES_MAX, GPU_ID_LENGTH_MAX, GPUS_MAX, STANDARD_RESOURCES
 from kuntur.settings.knobs import Knobs
 
 _RESOURCE = re.compile(r"MACHINE_RESOURCE_(?!INVENTORY_|NAMES$)(.+)", re.IGNORECASE)
@@ -40,9 +40,10 @@ def _check_gpus(knobs: Knobs, declared: int | list[str]) -> None:
     knob = "MACHINE_RESOURCE_GPUs"
     if (declared if isinstance(declared, int) else len(declared)) > GPUS_MAX:
         raise knobs.error(knob, "has too many GPUs", f"Give {GPUS_MAX} at most")
-    if isinstance(declared, list) and len({gpus.attribute_of(each).lower() for each in declared}) < len(
-        declared
-    ):
+    ids = declared if isinstance(declared, list) else []
+    if any(len(each) > GPU_ID_LENGTH_MAX for each in ids):
+        raise knobs.error(knob, "has an id that is too long", f"Keep to {GPU_ID_LENGTH_MAX} characters")
+    if len({gpus.attribute_of(each).lower() for each in ids}) < len(ids):
         raise knobs.error(knob, "lists ids that differ only in case or punctuation", "Rename one of them")
 
 

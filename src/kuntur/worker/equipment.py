@@ -15,7 +15,7 @@ from kuntur.settings import Settings
 from kuntur.worker import nvml
 from kuntur.worker.containers import runtime
 from kuntur.worker.containers.runs import Containers
-from kuntur.worker.gpus import discover, offered, warn_of_strays
+from kuntur.worker.gpus import LastingIds, discover, offered, warn_of_strays
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +31,7 @@ class Equipment:
         self._library = nvml.find_library() if detects and not is_bare else None
         self._runtime = None if is_bare else runtime.find(machine.containers)
         self._gpus: list[nvml.Device] = []
+        self._ids = LastingIds()
         self._attributes: Ad = {}
 
     def added_to(self, settings: Settings) -> Settings:
@@ -41,7 +42,7 @@ class Equipment:
         attributes = self._attributes | ({SURVEYING: "true"} if self._library or self._runtime else {})
         if not self._library:
             warn_of_strays(devices, settings.machine.gpus)
-        if devices:
+        if devices := self._ids.applied_to(devices):
             resources[gpus.NAME] = list(devices)
             attributes |= gpus.advertise(devices)
         machine = replace(settings.machine, attributes=attributes | settings.machine.attributes)

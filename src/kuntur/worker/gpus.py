@@ -54,6 +54,16 @@ def offered(found: list[Device], declared: int | list[str] | None, settings: Gpu
     }
 
 
+class LastingIds:
+    """A device keeps the first id that it was offered under, since a run may hold it by that one."""
+
+    def __init__(self) -> None:
+        self._ids: dict[str, str] = {}
+
+    def applied_to(self, devices: dict[str, Ad]) -> dict[str, Ad]:
+        return {self._ids.setdefault(gpus.visible_name(name, ad), name): ad for name, ad in devices.items()}
+
+
 def warn_of_strays(devices: dict[str, Ad], settings: GpuSettings) -> None:
     for key in settings.properties.keys() - set(map(_key, devices)):
         log.warning(
@@ -77,7 +87,7 @@ def _named(found: list[Device], names: list[str]) -> Iterator[Device]:
         meant = [
             device
             for device in found
-            if name == str(device.number)
+            if name.removeprefix("CUDA") == str(device.number)
             or (len(name) > 4 and name in (device.uuid[: len(name)], device.parent[: len(name)]))
         ]
         if len({device.parent for device in meant}) != 1:

@@ -5,8 +5,10 @@ import random
 import pytest
 
 from kuntur.classad.engine import TextScope, quote
+from kuntur.classad.frames import Evaluation
+from kuntur.classad.limits import TEXT_LENGTH_MAX
 from kuntur.core import analysis, gpus
-from kuntur.protocol.link import Cause
+from kuntur.protocol.link import Cause, Hello, Renew
 from kuntur.protocol.resources import SURVEYING, pick_devices
 from tests.core.bench import ids
 
@@ -20,6 +22,12 @@ LARGE, MODERN = "GlobalMemoryMb > 30000", "Capability >= 8"
 def join(pool, devices=MIXED, name="node", **attributes):
     ad = gpus.advertise(devices) | {"MachineResources": '"GPUs"', "AssignedGPUs": quote(",".join(devices))}
     return pool.join(name, cpus=8, memory=8192, custom=(("gpus", len(devices)),), **ad, **attributes)
+
+
+def announce(pool, machine, devices):
+    """A changed ad, on the link that is open."""
+    ad, renewal = machine.ad | gpus.advertise(devices), Renew(0.0, list(machine.runs))
+    pool._report(machine.link, Hello("node", machine.attempt + 1, "node", machine.capacity, ad, [], renewal))
 
 
 def asking(terms, count=1):
@@ -66,6 +74,50 @@ def test_a_reservation_saves_only_the_devices_that_its_job_can_use(department):
     assert held(pool) == {"1.2": "big", "3.1": "old"}
     pool.finish("1.2")
     assert held(pool) == {"2.0": "big,new", "3.1": "old"}
+
+
+def test_a_reservation_follows_a_change_of_the_devices(department):
+    pool = department()
+    machine = join(pool)
+    pool.submit(3, RequestGPUs=1)
+    pool.submit(**asking(MODERN, 2))
+    pool.submit(9, RequestGPUs=1)
+    pool.finish("1.1")
+    announce(pool, machine, {"big": T4, "new": L4, "old": A100})
+    pool.finish("1.0")
+    assert held(pool) == {"1.2": "big", "2.0": "new,old"}
+    pool.finish("1.2")
+    assert held(pool)["3.0"] == "big"
+
+
+def test_a_worker_has_only_one_new_ad_taken_in_each_second(department):
+    pool = department()
+    machine = join(pool)
+    for kind in (T4, L4):
+        announce(pool, machine, dict.fromkeys(MIXED, kind))
+    assert machine.ad["CUDADeviceName"] == '"T4"'
+    pool.wait(2)
+    announce(pool, machine, dict.fromkeys(MIXED, L4))
+    assert machine.ad["CUDADeviceName"] == '"L4"'
+
+
+def test_an_id_that_is_too_long_to_be_listed_is_no_device(department):
+    pool = department()
+    ids = quote("x" * (TEXT_LENGTH_MAX - 3))
+    pool.join(custom=(("gpus", 1),), AssignedGPUs=ids)
+    pool.submit(**asking(MODERN))
+    assert pool.obstacle("1.0").sentence == "asks for a GPU, and no machine has one"
+
+
+def test_more_devices_buy_an_ad_no_more_evaluations(department, monkeypatch):
+    """Each one may take a second, if the ad is made to be slow."""
+    pool, made, begin = department(), [], Evaluation.__init__
+    monkeypatch.setattr(Evaluation, "__init__", lambda *given: made.append(begin(*given)))
+    kinds = ({"Capability": "4 + 4", "DeviceName": 'strcat("A")'}, {"GlobalMemoryMb": "40000 + 0"})
+    join(pool, {f"d{number}": kinds[number % 2] for number in range(128)})
+    pool.submit(**asking(f"{MODERN} && {LARGE}"))
+    assert "no one GPU meets all of that" in pool.obstacle("1.0").sentence
+    assert len(made) < 128
 
 
 def test_preemption_evicts_the_holder_of_the_device_that_is_wanted(department):

@@ -114,7 +114,7 @@ class Group:
         if not self._has_gpu_terms or not (count := request.amount("gpus")):
             return request
         devices = offer.machine.gpus
-        eligible = tuple(device for device in devices if gpus.meets(self.ad, offer, device, wall))
+        eligible = gpus.meeting(self.ad, offer, list(devices), wall)
         return request if 0 < len(eligible) == len(devices) else replace(request, wants=((count, eligible),))
 
     def _amounts(self, offer: Offer, wall: float) -> Resources:

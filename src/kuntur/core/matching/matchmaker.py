@@ -115,6 +115,9 @@ class Matchmaker:
         self._must_divide = True
         self.suitable.clear()
         self.market.judge.forget(machine)
+        # It may name devices that no longer suit. The job reserves anew before anything overtakes it.
+        if held := self.market.reservations.on.get(machine):
+            self.market.release(held)
         self.gangs.forget()
         self._watch(machine)
         self.stir(machine)
