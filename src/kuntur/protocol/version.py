@@ -6,7 +6,7 @@ from kuntur import __version__
 CONDOR_VERSION: str = f"$CondorVersion: 25.7.2 2026-12-25 BuildID: Kuntur {__version__} $"
 
 # Raised whenever a worker and a scheduler of different releases could misunderstand each other.
-PROTOCOL = 2
+PROTOCOL = 3
 PROTOCOL_HEADER = "Kuntur-Protocol"
 
 
