@@ -66,6 +66,9 @@ class Machine:
         self.kill_both()
         self.host.change_boot_id(self.daemon.home.parent)
 
+    def job_processes(self):
+        return self._keeper().children(recursive=True)
+
     def _stop(self, process):
         process.suspend()
         self._stopped.append(process)
