@@ -113,6 +113,11 @@ def test_a_command_that_is_not_acted_on_is_named_once(tmp_path, line):
         ('transfer_output_remaps = "a = s3://bucket/a"', "transfer_output_remaps names a URL"),
         ("transfer_checkpoint_files = dump, ../state", "../state, which is not in the sandbox"),
         ("transfer_output_files = a/result, b/result", "both come back as result"),
+        ("transfer_container = false", "transfer_container has no effect without an image"),
+        (
+            "docker_image = debian\nexecutable = /absent",
+            "transfer_executable = false if only the image has it",
+        ),
         ("use_scitokens = true", "use_scitokens has no effect"),
     ],
 )

@@ -35,8 +35,8 @@ class Site:
         host.run("mount", "--bind", INSTALLED, self.folder / "apptainer")
         self.apptainer = self.folder / "apptainer/bin/apptainer"
         self.root = make_root(self.folder / "root")
-        self.shelf = self.folder / "registry"
-        self.shelf.mkdir()
+        self.shelf = write(self.folder / "registry/requests").parent
+        (self.shelf / "v2").mkdir()
 
     def start(self, *options, config="", as_nobody=True):
         self.pool = self.net.start_server(*options, prefix=self.host.prefix)
@@ -60,8 +60,11 @@ class Site:
     def publish(self, name, **settings):
         return registry.publish(self.shelf, name, self.root, **settings)
 
+    def requests(self, path):
+        return (self.shelf / "requests").read_text().count(f"GET /v2/{path}/")
+
     def pulls(self, name):
-        return (self.shelf / "requests").read_text().count(f"GET /v2/{name}/blobs/")
+        return self.requests(f"{name}/blobs")
 
 
 @contextmanager

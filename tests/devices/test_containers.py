@@ -9,13 +9,14 @@ from pathlib import Path
 import psutil
 import pytest
 
+from kuntur.protocol.transfer import LARGE_BYTES
 from tests.devices.sites import container_site
 from tests.support.hosts import AS_NOBODY
 from tests.support.pools import DEADLINE, KUNTUR, processes_with, script, until, write
 
 pytestmark = pytest.mark.lab
 
-CONFIG = "MACHINE_RESOURCE_GPUs = 2\nKUNTUR_IMAGE_CACHE_MB = 6\n"
+CONFIG = "MACHINE_RESOURCE_GPUs = 2\nKUNTUR_IMAGE_CACHE_MB = 3\n"
 TEXT = """a b,c;d $HOME ${x} `id` $( id ) \\n '' \"\" *"""
 
 
@@ -68,6 +69,7 @@ def test_files_streams_arguments_and_environment_pass_intact(site, transfer):
 
 def test_images_travel_as_a_file_or_a_folder_and_do_not_come_back(site):
     site.build_sif(Path("box.sif").resolve())
+    os.truncate("box.sif", LARGE_BYTES)
     Path("box").symlink_to(site.root)
     before = Path("box.sif").stat().st_mtime_ns
     cluster = site.pool.submit("""
@@ -85,10 +87,11 @@ def test_images_travel_as_a_file_or_a_folder_and_do_not_come_back(site):
     assert [ad.get("HoldReason") for ad in site.pool.settle(cluster)] == [None] * 3
     assert {out(proc) for proc in range(3)} == {"from the image\n"}
     assert Path("box.sif").stat().st_mtime_ns == before
+    assert [entry.stat().st_size for entry in (site.execute / "cache").iterdir()] == [LARGE_BYTES]
 
 
 def test_singularity_image_is_honoured_and_death_by_signal_is_reported(site):
-    script("job.sh", "cat /etc/motto; kill -SEGV $$")
+    Path("job.sh").symlink_to(script(site.folder / "elsewhere.sh", "cat /etc/motto; kill -SEGV $$"))
     ad = site.pool.finish(f'executable = job.sh\noutput = out.0\n+SingularityImage = "{site.root}"\nqueue')
     assert (ad["ExitBySignal"], ad["ExitSignal"], out()) == (True, 11, "from the image\n")
     assert "HasSingularity" in ad["Requirements"]
@@ -100,6 +103,8 @@ def test_a_failure_of_the_image_holds_the_job_with_its_cause(site):
         f"{site.root} bash.sh true": "#!/bin/bash",
         f"{site.root} bash.sh true odd.name=1": "#!/bin/bash",
         f"{site.root} /bin/absent false": "it has no file /bin/absent",
+        f"{site.root} /bin/absent true": "transfer_executable = false",
+        f"{site.root} /bin/cat true": "transfer_executable = false",
         f"{site.root} python3 false": "it has no program python3",
         "broken.sif /bin/sh false": "image format not recognized",
         "/absent /bin/sh false": "no such file or directory",
@@ -145,26 +150,21 @@ def test_an_image_is_pulled_once_and_its_entrypoint_is_run_as_docker_would(site)
         assert out() == expected
 
 
-def test_a_pull_that_hangs_ends_with_its_job(site):
-    image = "docker://127.0.0.1:5000/hanging"
-    cluster = site.pool.submit(f"container_image = {image}\nqueue")
-    requests = site.shelf / "requests"
-    until(lambda: requests.exists() and "/hanging/" in requests.read_text(), "the pull")
-    assert processes_with(image)
-    site.pool.run("rm", cluster)
-    until(lambda: not processes_with(image) and not list(site.execute.glob("[do]*_*")), "the pull to end")
+def test_pulls_that_hang_end_with_their_jobs_and_meanwhile_others_pass_through_the_cache(site):
+    hanging = [f"docker://127.0.0.1:5000/{name}/hanging" for name in "ab"]
+    cluster = site.pool.submit(f"container_image = $(image)\nqueue image in {' '.join(hanging)}")
+    until(lambda: all(site.requests(f"{name}/hanging") for name in "ab"), "the pulls")
 
-
-def test_the_cache_of_images_keeps_within_its_limit(site):
-    for name in ("first", "second", "third", "fourth"):
+    for name in ("first", "second"):
         image = site.publish(name, Cmd=["/bin/echo", name])
         site.pool.finish(f"container_image = docker://{image}\noutput = out.0\nqueue")
         assert out() == f"{name}\n"
-    assert (
-        0
-        < sum(int(entry.name.rpartition("-")[2]) for entry in (site.execute / "images").iterdir())
-        <= 6 << 10
-    )
+    assert len(list((site.execute / "images").iterdir())) == 1, "there is room for one"
+
+    assert all(map(processes_with, hanging))
+    site.pool.run("rm", cluster)
+    until(lambda: not any(map(processes_with, hanging)), "the pulls to end")
+    until(lambda: not list(site.execute.glob("[do]*_*")), "their files to go")
 
 
 def test_a_job_is_suspended_signalled_once_and_resumed_from_its_checkpoint(site):
@@ -217,17 +217,19 @@ def test_the_whole_tree_dies_with_the_keeper(site):
     site.pool.submit(job(site, f"setsid sleep {mark} & exec sleep {mark}", "queue"))
     until(lambda: len(processes_with(mark)) == 2, "the job")
     earlier = processes_with(mark)
-    site.worker.process("keeper").kill()
+    until(lambda: site.worker.process("keeper"), "the keeper").kill()
     until(lambda: not set(earlier) & set(processes_with(mark)), "the job to die")
 
 
-def test_slot_accounts_share_one_image_that_none_of_them_owns(monkeypatch):
+def test_slot_accounts_share_one_image_that_none_of_them_can_change(monkeypatch):
+    monkeypatch.setenv("HTTPS_PROXY", "http://worker:secret@127.0.0.1:9")
     with container_site() as site:
         site.start("--multi-user", as_nobody=False)
         (work := site.folder / "work").mkdir()
         work.chmod(0o777)
         monkeypatch.chdir(work)
-        script("job.sh", "cat /etc/motto; echo x >/tmp/x")
+        script("job.sh", "cat /etc/motto; printf %s $HTTPS_PROXY; echo x >/tmp/x")
+        (site.root / "etc/motto").chmod(0o600), (site.root / "bin/busybox").chmod(0o6777)
         common = "executable = job.sh\noutput = out.$(Process)\nrun_as_owner = false"
         site.build_sif(work / "box.sif")
         images = (
@@ -239,4 +241,5 @@ def test_slot_accounts_share_one_image_that_none_of_them_owns(monkeypatch):
         assert [(ad.get("HoldReason"), ad.get("ExitCode")) for ad in ads] == [(None, 0)] * 3
         assert {out(proc) for proc in range(3)} == {"from the image\n"} and site.pulls("box") == 2
         (image,) = (site.execute / "images").iterdir()
-        assert (image / "bin/busybox").stat().st_uid % 10_000 == 9_999
+        program = (image / "bin/busybox").stat()
+        assert (program.st_uid % 10_000, program.st_mode & 0o7777) == (9_999, 0o755)

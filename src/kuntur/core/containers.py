@@ -32,12 +32,16 @@ _READ_ONLY = (b"BASHOPTS", b"BASH_VERSINFO", b"EUID", b"PPID", b"SHELLOPTS", b"U
 _OWN_PATHS = (b"_CONDOR_", b"TMP", b"TEMP", b"HOME")
 _DRIVER_LIBRARIES = b"/.singularity.d/libs"
 
-# On the machine. $1 is the control folder, and $2 and $3 are as `path` and `spare_path` of a Program.
-# The job's stderr passes the runtime by as descriptor 4.
+# On the machine. $1 is the control folder. $2 and $3 are as `path` and `spare_path` of a Program that is not
+# the image's. A link may lead out of the container. The job's stderr passes the runtime by as descriptor 4.
 _OUTER = b"""\
 exec 4>&2 2>"$1/log"
 : >"$1/status"
-[ -z "$3" ] || [ -x "$2" ] || { cp "$2" "$3" && chmod 755 "$3"; }
+[ -z "$2" ] || [ -e "$2" ] || {
+    printf '%s\\n' "the machine has no file $2. For the image's own, set transfer_executable = false" >&2
+    exit 1
+}
+[ -z "$3" ] || { [ -x "$2" ] && [ ! -L "$2" ]; } || { cp "$2" "$3" && chmod 755 "$3"; }
 shift 3
 exec "$@"
 """
@@ -56,7 +60,8 @@ _kuntur_explain() {
     IFS=' \t' read -r _kuntur_line <"$1"
     case $_kuntur_line in
     '#!'*) _kuntur_fail "it cannot run the interpreter of $1, which begins with $_kuntur_line" ;;
-    *) _kuntur_fail "it cannot run $1, which was built for another system or needs a loader that it lacks" ;;
+    *) _kuntur_fail "it cannot run $1, which was built for another system or needs a loader that it lacks. \\
+To run a program of the image's, set transfer_executable = false" ;;
     esac
 }
 _kuntur_read_image() {
@@ -174,7 +179,8 @@ def enclose(program: Program, job: Scope, place: Place, launch: Launch) -> tuple
         name: inside(value) if name.startswith(_OWN_PATHS) else value
         for name, value in _environment(program, place, launch).items()
     }
-    spare = program.spare_path if path else None
+    own = program.path if path and files.executable_in_sandbox(job) else b""
+    spare = program.spare_path if own else None
     script = b"".join(_script(job, words, bool(path), spare, environment, launch.control))
     if b"\0" in script:
         raise KunturError("its arguments or its environment have a null character. Take it out")
@@ -183,7 +189,7 @@ def enclose(program: Program, job: Scope, place: Place, launch: Launch) -> tuple
         *_options(job, launch, mounts),
         *(b"--pwd", target, launch.image, b"/bin/sh", posixpath.join(launch.control, SCRIPT)),
     ]
-    arguments = [b"sh", b"-c", _OUTER, b"sh", launch.control, program.path, spare or b"", *command]
+    arguments = [b"sh", b"-c", _OUTER, b"sh", launch.control, own, spare or b"", *command]
     outer = replace(
         program, path=b"/bin/sh", arguments=arguments, environment=launch.environment, spare_path=None
     )

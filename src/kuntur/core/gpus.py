@@ -9,10 +9,10 @@ from collections.abc import Mapping, Sequence
 from kuntur.classad.engine import (
     Expr,
     ListValue,
-    Literal,
     Record,
     Scope,
     TextScope,
+    binding,
     evaluate,
     is_attribute_name,
     is_true,
@@ -126,8 +126,8 @@ def meeting(
     found = evaluate(_SUITS, asking, _Overlaid(AVAILABLE, listing(ids), machine), now=wall)
     if not isinstance(found, ListValue):
         return ()
-    verdicts = zip(ids, found.expr.children, strict=True)
-    return tuple(device for device, each in verdicts if isinstance(each, Literal) and is_true(each.value))
+    verdicts = zip(ids, map(binding, found.expr.children), strict=True)
+    return tuple(device for device, each in verdicts if not isinstance(each, Expr) and is_true(each))
 
 
 def describe(properties: Ad) -> str:

@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import tempfile
+import threading
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -68,6 +69,7 @@ async def _wait(process: "subprocess.Popen[bytes]", deadline: float) -> int | No
                 for child in psutil.Process(process.pid).children(recursive=True):
                     child.kill()
             process.kill()
+            threading.Thread(target=process.wait, daemon=True).start()
 
 
 def _failure(status: int | None, remarks: str, seconds: float) -> str:

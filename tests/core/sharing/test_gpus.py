@@ -84,10 +84,10 @@ def test_a_reservation_follows_a_change_of_the_devices(department):
     pool.submit(9, RequestGPUs=1)
     pool.finish("1.1")
     announce(pool, machine, {"big": T4, "new": L4, "old": A100})
-    pool.finish("1.0")
-    assert held(pool) == {"1.2": "big", "2.0": "new,old"}
     pool.finish("1.2")
-    assert held(pool)["3.0"] == "big"
+    assert held(pool) == {"1.0": "old", "3.0": "big"}
+    pool.finish("1.0")
+    assert held(pool) == {"2.0": "new,old", "3.0": "big"}
 
 
 def test_a_worker_has_only_one_new_ad_taken_in_each_second(department):

@@ -109,11 +109,13 @@ class FileChecks:
             if facts:
                 with suppress(Unanswered):
                     self._check_program(draft, path, facts, should, is_transferred=transfer != "false")
-            elif transfer != "false" and _is_known(program) and not is_in_image:
-                remedy = (
-                    "Give its path from here, or set transfer_executable = false if only the machines have it"
-                )
-                raise draft.blame("executable", BadValue(f"there is no file {excerpt(path)}", remedy))
+            elif transfer != "false" and _is_known(program):
+                cause = f"there is no file {excerpt(path)}"
+                holder = "the image has" if is_in_image else "the machines have"
+                remedy = f"Give its path from here, or set transfer_executable = false if only {holder} it"
+                if not is_in_image:
+                    raise draft.blame("executable", BadValue(cause, remedy))
+                draft.warn("executable", cause=cause, remedy=remedy, topic="missing")  # HTCondor submits it.
         return sample.extend(sizes, *attributes)
 
     def _check_program(

@@ -21,6 +21,7 @@ _NO_EFFECT = {
 }
 _OF_CONTAINERS = (
     "container_target_dir",
+    "transfer_container",
     "docker_network_type",
     "docker_pull_policy",
     "docker_override_entrypoint",

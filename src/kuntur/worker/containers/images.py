@@ -21,11 +21,14 @@ from kuntur.worker.containers.runtime import Runtime
 from kuntur.worker.sandboxes import Sandboxes
 
 PULL_SECONDS = 3600.0
-PULLS_AT_ONCE = 2
 # For this long, the jobs that follow a failed pull get its answer and do not ask the registry again.
 FAILURE_SECONDS = 10.0
 POLL_SECONDS = 0.25
 _BUILD = ("build", "--sandbox", "--fix-perms", "--disable-cache")
+# Every account must be able to read all of an image that they share, and none may change it.
+_SEAL = ("chmod", "-R", "a+rX,go-w,ug-s")
+# A proxy's URL may hold a password, so only pulls get these.
+_NETWORK_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 # The name of an entry: a digest of the image's name, when it was pulled, and its size in KiB.
 _ENTRY = re.compile(r"([0-9a-f]{32})-([0-9]{1,20})-([0-9]{1,16})")
 
@@ -33,7 +36,10 @@ log = logging.getLogger(__name__)
 
 
 class Images:
-    """An entry stays for as long as it is among those `in_use`, whatever the limit."""
+    """An entry stays for as long as it is among those `in_use`, whatever the limit.
+
+    Each pull has a job with a slot behind it. That bounds their number, so none need wait for another.
+    """
 
     def __init__(
         self, execute: str, limit_mib: int | None, sandboxes: Sandboxes, in_use: Callable[[], Container[str]]
@@ -43,7 +49,6 @@ class Images:
         self._limit_mib = limit_mib
         self._sandboxes = sandboxes
         self._in_use = in_use
-        self._turns = asyncio.Semaphore(PULLS_AT_ONCE)
         self._pulls: dict[str, asyncio.Task[str]] = {}
         self._waiting: list[str] = []
 
@@ -66,7 +71,7 @@ class Images:
             self._waiting.remove(key)
         if pull.done():
             return pull.result()
-        # A registry that never answers must not keep its turn for a job that has gone.
+        # A registry that never answers must not keep a process for a job that has gone.
         if key not in self._waiting:
             self._pulls.pop(key).cancel()
         return None
@@ -101,22 +106,24 @@ class Images:
         return os.path.join(self._execute, f"old_{os.urandom(8).hex()}")
 
     async def _pull(self, key: str, image: Image, runtime: Runtime, account: Account | None) -> str:
-        async with self._turns:
-            log.info("Pulling %s.", image.name)
-            os.makedirs(self._folder, exist_ok=True)
-            os.chmod(self._folder, 0o711)
-            os.mkdir(work := self._scrap_name(), 0o700)
-            try:
-                if account:
-                    native.give(os.fsencode(work), account)
-                root = os.path.join(work, "root")
-                command = runtime.command(account, *_BUILD, root, image.name)
-                outcome = await errands.run(command, PULL_SECONDS, runtime.environment(work), account)
+        log.info("Pulling %s.", image.name)
+        os.makedirs(self._folder, exist_ok=True)
+        os.chmod(self._folder, 0o711)
+        os.mkdir(work := self._scrap_name(), 0o700)
+        try:
+            if account:
+                native.give(os.fsencode(work), account)
+            root = os.path.join(work, "root")
+            network = {name: text for name, text in os.environ.items() if name.upper() in _NETWORK_VARIABLES}
+            environment = runtime.environment(work) | network
+            build = runtime.command(account, *_BUILD, root, image.name)
+            for command in [build, [*_SEAL, root]] if account else [build]:
+                outcome = await errands.run(command, PULL_SECONDS, environment, account)
                 if outcome.failure:
                     raise KunturError(f"it could not be pulled: {outcome.failure}")
-                return await self._shelve(key, root, account)
-            finally:
-                await self._sandboxes.remove(os.fsencode(work), account)
+            return await self._shelve(key, root, account)
+        finally:
+            await self._sandboxes.remove(os.fsencode(work), account)
 
     async def _shelve(self, key: str, root: str, account: Account | None) -> str:
         size = await self._sandboxes.ask_porter(account, porter.Measure(os.fsencode(root)))

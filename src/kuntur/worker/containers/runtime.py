@@ -21,7 +21,6 @@ from kuntur.worker import errands, native
 TEST_SECONDS = 60.0
 # The test's image is empty, and borrows its shell from these.
 _SYSTEM_FOLDERS = ("/bin", "/lib", "/lib64", "/usr")
-_INHERITED = ("PATH", "SSL_CERT_FILE", "SSL_CERT_DIR", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 _OFFERS = ("HasContainer", "HasSingularity", "HasSandboxImage", "HasDocker", "HasDockerURL")
 
 
@@ -54,14 +53,13 @@ class Runtime(Struct, frozen=True):
 
     def environment(self, folder: str) -> dict[str, str]:
         """It keeps its own files in `folder`, and finds its helpers beside itself."""
-        given = {name: value for name, value in os.environ.items() if name.upper() in _INHERITED}
         own = {
             f"{prefix}_{name}": folder
             for prefix in ("APPTAINER", "SINGULARITY")
             for name in ("TMPDIR", "CACHEDIR", "CONFIGDIR")
         }
-        path = os.pathsep.join([os.path.dirname(self.path), given.get("PATH", os.defpath)])
-        return given | own | {"PATH": path, "HOME": folder, "TMPDIR": folder}
+        path = os.pathsep.join([os.path.dirname(self.path), os.environ.get("PATH", os.defpath)])
+        return own | {"PATH": path, "HOME": folder, "TMPDIR": folder}
 
 
 def _all_may_use_fuse() -> bool:
