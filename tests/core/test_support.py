@@ -16,8 +16,8 @@ from tests.language.submitting import echo
 
 SOURCE = Path(kuntur.__file__).parent
 HARMLESS = {
-    "labels and counters, which are only read": """CommittedSuspensionTime CondorVersion DAGManJobId
-        DAGNodeName ExecutableSize HoldReasonCode JobBatchId JobDescription JobSetName JobSubmitFile
+    "labels and counters, which are only read": """CommittedSuspensionTime CondorVersion
+        ExecutableSize HoldReasonCode JobBatchId JobDescription JobSetName JobSubmitFile
         LastSuspensionTime MyType NumCkpts NumRestarts NumSystemHolds ProjectName TargetType
         TotalSuspensions""",
     "it acts through Requirements": "CUDAVersion WantDockerImage WantSandboxImage WantSIF",
