@@ -120,17 +120,13 @@ def pin(path: bytes) -> int:
     return os.open(path, os.O_PATH)
 
 
-def plain_files_size(path: bytes, most: int) -> int | None:
-    """None if the folder has more entries, or other kinds. Follows no link."""
+@contextmanager
+def entries_of(path: bytes) -> Iterator[Iterator[os.DirEntry[str]]]:
+    """Raises OSError if the folder is a link."""
     folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
-        size = 0
         with os.scandir(folder) as entries:
-            for count, entry in enumerate(entries):
-                if count == most or not entry.is_file(follow_symlinks=False):
-                    return None
-                size += entry.stat(follow_symlinks=False).st_size
-        return size
+            yield entries
     finally:
         os.close(folder)
 

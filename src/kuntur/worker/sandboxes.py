@@ -6,6 +6,7 @@ import logging
 import os
 from contextlib import suppress
 from functools import lru_cache
+from itertools import islice
 
 import msgspec
 from msgspec import Struct, msgpack
@@ -75,8 +76,10 @@ class Sandbox:
 
     def disk_kib_if_small(self) -> int | None:
         """A few plain files are not worth a porter's time, and looking at them cannot hang."""
-        with suppress(OSError):
-            if (size := native.plain_files_size(self.place.sandbox, FEW_FILES)) is not None:
+        with suppress(OSError), native.entries_of(self.place.sandbox) as entries:
+            found = list(islice(entries, FEW_FILES + 1))
+            if len(found) <= FEW_FILES and all(entry.is_file(follow_symlinks=False) for entry in found):
+                size = sum(entry.stat(follow_symlinks=False).st_size for entry in found)
                 return min((size + 1023) // 1024, 1 << 53)
         return None
 

@@ -6,8 +6,8 @@ import msvcrt
 import os
 import stat
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, suppress
 from ctypes.wintypes import BOOL, DWORD, HANDLE, LPCWSTR
 from typing import TypeVar
 
@@ -256,16 +256,10 @@ def pin(path: bytes) -> int:
     raise OSError(errno.ENOTSUP, "a file that is open cannot be replaced")
 
 
-def plain_files_size(path: bytes, most: int) -> int | None:
+def entries_of(path: bytes) -> AbstractContextManager[Iterator[os.DirEntry[bytes]]]:
     if is_link(path):
-        return None
-    size = 0
-    with os.scandir(path) as entries:
-        for count, entry in enumerate(entries):
-            if count == most or not entry.is_file(follow_symlinks=False):
-                return None
-            size += entry.stat(follow_symlinks=False).st_size
-    return size
+        raise NotADirectoryError
+    return os.scandir(path)
 
 
 def lock_file(descriptor: int) -> None:
