@@ -119,7 +119,8 @@ class Manager:
         with self._turn:
             with self._lock:
                 cancelled = [task for task in tasks if self._unsent.pop(task.number, None)]
-                idle = [task.job for task in tasks if task.job and task.job in self._sent]
+                # One that has been heard of meanwhile counts as running, and is `_hear`'s to settle.
+                idle = [task.job for task in tasks if task.job in self._sent and not task.running()]
             with suppress(NoPool):
                 for start in range(0, len(idle), IDS_MAX):
                     removed = self._remove_unstarted(idle[start : start + IDS_MAX])
