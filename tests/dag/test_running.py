@@ -63,6 +63,22 @@ def test_a_refused_dag_leaves_nothing_behind(dags):
     assert (set(os.listdir()), dags.pool.ads("q")) == (before, [])
 
 
+def test_a_dag_that_is_its_own_subdag_is_not_followed_for_ever(dags):
+    write("flow.dag", "SUBDAG EXTERNAL N gone.dag NOOP\nSUBDAG EXTERNAL S flow.dag\n")
+    refused = dags.pool.run("submit_dag", "-do_recurse", "flow.dag", check=False)
+    assert refused.stderr.startswith("ERROR: flow.dag is a sub-DAG of itself.")
+
+
+@lab
+def test_a_folder_that_is_not_utf_8_and_a_status_file_that_is_no_file_do_no_harm(dags, monkeypatch):
+    os.mkdir(folder := os.fsdecode(b"caf\xe9"))
+    monkeypatch.chdir(folder)
+    os.mkfifo("pipe")
+    text = "JOB A x NOOP\nJOB B gone.sub\nPARENT A CHILD B\nNODE_STATUS_FILE pipe\n"
+    assert dags.run(text=text, env={"_CONDOR_DAGMAN_MAX_SUBMIT_ATTEMPTS": "1"}) == 1
+    assert Path("pipe").is_fifo() and "Cannot use the file pipe: Not a regular file" in dags.story()
+
+
 @lab
 def test_the_queue_shows_a_dag_as_one_batch_and_as_a_tree(dags):
     write("inner.dag", "JOB deep step.sub\n")

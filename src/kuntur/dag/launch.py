@@ -77,8 +77,11 @@ def prepare(
     warn: Warn,
     *,
     inspects: bool = True,
+    within: tuple[str, ...] = (),
 ) -> Prepared:
-    """Changes no file until it has found nothing wrong."""
+    """Changes no file until it has found nothing wrong. `within` has the DAG files that led to this one."""
+    if (own := os.path.realpath(_at(host, options.files[0]))) in within:
+        raise KunturError(f"{options.files[0]} is a sub-DAG of itself. Look through its SUBDAG lines.")
     warnings = Warnings()
     try:
         dag = read_dag(host, options.files, warnings, uses_dag_dir=options.uses_dag_dir)
@@ -105,10 +108,15 @@ def prepare(
     with open(_at(host, options.file("condor.sub")), "w", encoding="utf-8", errors="surrogateescape") as file:
         file.write(text)
     for node in dag.nodes if options.recurses else ():
-        if node.role is Role.SUBDAG and not node.is_done and isinstance(node.description, str):
+        if (
+            node.role is Role.SUBDAG
+            and not (node.is_done or node.is_noop)
+            and isinstance(node.description, str)
+        ):
             inner = options.for_subdag(node.description, rules.priority + node.priority, is_retry=False)
-            inner_host = Host(cwd=_at(host, node.directory), environ=host.environ)
-            prepare(inner_host, inner._replace(recurses=True), pool, knobs, warn, inspects=False)
+            there = Host(cwd=_at(host, node.directory), environ=host.environ)
+            inner = inner._replace(recurses=True)
+            prepare(there, inner, pool, knobs, warn, inspects=False, within=(*within, own))
     return Prepared(options.file("condor.sub"), len(dag.nodes), resumption)
 
 

@@ -1,9 +1,9 @@
 """Writes the files that show a whole DAG. Each is replaced whole, so a reader never sees half of one."""
 
+import errno
 import os
 import time
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from functools import partial
 from itertools import count
 
@@ -23,6 +23,9 @@ PAUSE_SECONDS_MIN = 1.0
 
 
 def _replace(path: str, lines: Iterable[str], *, sync: bool = False) -> None:
+    # As root, the rename would even replace /dev/null.
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise OSError(errno.EINVAL, "Not a regular file", path)
     with open(temporary := f"{path}.tmp", "w", encoding="utf-8", errors="surrogateescape") as file:
         file.writelines(lines)
         if sync:
@@ -80,7 +83,7 @@ class SideFiles:
     def write_save_point(self, node: Node) -> None:
         def write() -> None:
             os.makedirs(os.path.dirname(path := save_path(node.save_file)), exist_ok=True)
-            with suppress(FileNotFoundError):
+            if os.path.isfile(path):
                 os.replace(path, f"{path}.old")
             _replace(path, self._rescue_lines(with_retries=False))
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
 
+from kuntur.core.values import readable
 from kuntur.language.dag.model import Node, Tolerance
 from kuntur.language.dag.rules import Rules
 from kuntur.protocol.dag_journal import Saved, Stage
@@ -60,7 +61,8 @@ class Attempt:
         return (self.cluster, len(self.fares) - 1) if self.cluster else None
 
     def saved(self, stage: Stage) -> Saved:
-        fields = (self.retry, self.cluster, len(self.fares), self.pre_return, self.detail, self.failed_proc)
+        detail = readable(self.detail)  # It may have a path that is not UTF-8, which JSON cannot hold.
+        fields = (self.retry, self.cluster, len(self.fares), self.pre_return, detail, self.failed_proc)
         return Saved(self.node.name, stage, *fields)
 
     def take_in(self, update: Update) -> Iterator[tuple[int, Fare]]:
