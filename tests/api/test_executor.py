@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 import traceback
+import warnings
 from concurrent.futures import wait
 from functools import partial
 from pathlib import Path
@@ -212,3 +213,12 @@ def test_a_remote_client_outlasts_the_scheduler(net):
     jobs = remote.submit(shell="cat in", transfer_input_files="in", output="copy", spool=True)
     assert remote.wait(jobs)[0].succeeded and not Path("copy").exists()
     assert remote.retrieve(jobs) == 1 and Path("copy").read_text() == "text"
+
+
+def test_a_warning_that_is_an_error_does_not_end_the_executor(executor, recwarn):
+    warnings.simplefilter("error", kuntur.KunturWarning)
+    with executor(request_cpus=999) as tasks:
+        future = tasks.submit(int)
+        until(lambda: recwarn.list or future.done(), "the pool's warning")
+        assert future.cancel()
+    assert "asks for 999 CPUs" in str(recwarn.pop().message)

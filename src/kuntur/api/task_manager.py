@@ -11,9 +11,10 @@ from contextlib import suppress
 from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
+from warnings import showwarning
 
 from kuntur.api import describing, submitting
-from kuntur.api.errors import NoPool, TaskError, warn
+from kuntur.api.errors import KunturWarning, NoPool, TaskError, warn
 from kuntur.api.task_files import VARIABLE, TaskFiles
 from kuntur.api.watching import PATIENCE_SECONDS
 from kuntur.client.pool import Pool
@@ -209,7 +210,7 @@ class Manager:
         for warning in warnings if batch else ():
             if _gist(warning) not in self._warned:
                 self._warned.add(_gist(warning))
-                warn(warning)
+                _warn(warning)
 
     def _hear(self, updates: list[Update]) -> None:
         over: dict[JobId, tuple[Task, Update]] = {}
@@ -280,11 +281,19 @@ class Manager:
             self._pool.act(Act("remove", self._ours, "its executor has stopped"))
         except KunturError as error:
             if left:
-                warn(f"{error} Remove the tasks with: kuntur rm -constraint '{self._ours.constraint}'")
+                _warn(f"{error} Remove the tasks with: kuntur rm -constraint '{self._ours.constraint}'")
         finally:
             for task in left:
                 self._settle(task, TaskError(self._failure) if self._failure else None)
             self._files.delete()
+
+
+def _warn(text: str) -> None:
+    """Where warnings are errors, this thread has no caller to raise one to, and the tasks must go on."""
+    try:
+        warn(text)
+    except KunturWarning as warning:
+        showwarning(warning, KunturWarning, __file__, 0)
 
 
 def _gist(warning: str) -> str:
