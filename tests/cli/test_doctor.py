@@ -85,6 +85,12 @@ def test_what_is_only_worth_a_note():
     assert verdicts.of_descriptors(Descriptors(900, 1024), "worker").level == "PROBLEM"
 
 
+def test_sandboxes_too_deep_for_multiprocessing_are_noted():
+    assert list(verdicts.of_sandbox_paths(b"/" * 64)) == []
+    (said,) = verdicts.of_sandbox_paths(b"/" * 65)
+    assert said.level == "note" and "EXECUTE" in said.remedy
+
+
 def test_users_are_told_only_of_their_own_paths_and_of_every_silent_machine(tmp_path):
     def sample(seconds):
         stage.now = Now(stage.now.wall + seconds, stage.now.steady + seconds)
@@ -126,8 +132,10 @@ def test_a_worker_a_client_and_an_invite(net, tmp_path):
     assert "runs Kuntur 9.9" in said["note"]["version"]
     assert list(problems(newcomer, invite[:-8] + "0" * 8)) == ["certificate"]
 
-    worker = net.start_worker("node", join=invite, prefix=["prlimit", "--nofile=300:300"])
+    deep = {"_CONDOR_EXECUTE": str(net.folder / ("x" * 60))}
+    worker = net.start_worker("node", join=invite, env=deep, prefix=["prlimit", "--nofile=300:300"])
     said = examine(worker)
+    assert "multiprocessing" in said["note"]["sandboxes"]
     assert list(said["PROBLEM"]) == ["clock", "descriptors"]
     assert "a PID namespace" in said["ok"]["containment"]
     until(lambda: keeper_in_namespace(worker), "the keeper to be where the doctor says")

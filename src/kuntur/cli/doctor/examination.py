@@ -196,6 +196,8 @@ class Examination:
             yield verdicts.of_descriptors(descriptors, "worker")
         if note := home.note:
             yield from self._of_folder(os.fsdecode(note.execute), "sandboxes")
+            if sys.platform != "win32":
+                yield from verdicts.of_sandbox_paths(note.execute)
             if not self._checkup:
                 here = MachineCheckup("this machine", "", note.containment, note.memory_limits)
                 yield from verdicts.of_containment([here])

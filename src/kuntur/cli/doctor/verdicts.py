@@ -19,6 +19,8 @@ DESCRIPTORS_SHARE_MAX = 0.8
 CLOCK_SECONDS_MAX = 30
 EXPIRY_WARNING_SECONDS = 7 * 86400
 NAMES_SHOWN = 3
+# A socket's path may have 107 bytes, and multiprocessing adds 32 to TMPDIR, which is the sandbox.
+SANDBOX_BYTES_MAX = 75
 
 Level = Literal["ok", "note", "PROBLEM"]
 Holding = Literal["store", "sandboxes"]
@@ -53,7 +55,7 @@ class Order(Struct, frozen=True):
 
 
 class Verdict(Struct, frozen=True):
-    """A note is worth knowing, and needs nothing done."""
+    """A note is worth knowing, and the pool works without anything done about it."""
 
     level: Level
     topic: str
@@ -116,6 +118,15 @@ def of_disk(disk: Disk, holds: Holding) -> Iterator[Verdict]:
         yield Verdict("note", "store", f"The store is in memory{kind}, and a reboot loses the queue.")
     elif holds == "store":
         yield Verdict("ok", "store", f"On a local file system{kind}.")
+
+
+def of_sandbox_paths(execute: bytes) -> Iterator[Verdict]:
+    if (length := len(execute + b"/dir_999999")) > SANDBOX_BYTES_MAX:
+        text = (
+            f"Their paths have up to {length} bytes. With more than {SANDBOX_BYTES_MAX}, a job that uses "
+            "Python's multiprocessing can fail with `AF_UNIX path too long`."
+        )
+        yield Verdict("note", "sandboxes", text, "Set EXECUTE to a short path, and start the worker again.")
 
 
 def of_descriptors(found: Descriptors, role: str) -> Verdict:
