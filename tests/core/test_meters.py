@@ -45,6 +45,15 @@ def test_jobs_cores_and_machines(stage):
     assert read(stage, "cores used", "cores free", "machines ready", "machines silent") == [4, 0, 0, 1]
 
 
+def test_a_machine_that_dies_idle_is_silent_for_an_hour(stage):
+    machine = stage.join()
+    stage.state.chronicle.sample([machine], 0, stage.now)
+    stage.leave(machine)
+    for seconds, silent in ((0, 1), (60, 1), (3600, 0)):
+        pass_in_silence(stage, seconds)
+        assert read(stage, "machines silent") == [silent]
+
+
 def test_the_wait_for_a_machine_and_the_wait_for_the_program(stage):
     stage.submit()
     stage.wait(45, step=15)

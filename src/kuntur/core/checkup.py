@@ -9,8 +9,6 @@ from kuntur.core.state import Caller, State
 from kuntur.protocol import monitoring
 from kuntur.protocol.monitoring import LISTED_MAX, MachineCheckup, StuckLog, StuckPath
 
-# A machine that fell silent with no job is missed for this long.
-MISSED_SECONDS = 3600
 _TEXT_MAX = 300
 
 
@@ -34,9 +32,8 @@ def machines(state: State) -> list[MachineCheckup]:
     """One that was shut down in good order is left out."""
     known = chronicle.by_name(state.machines.values())
     found = [of_machine(each) for each in known.values() if each.link is not None or not each.leaving]
-    for name, dossier in state.chronicle.dossiers.items():
-        if name not in known and not dossier.is_leaving and dossier.heard > state.now.wall - MISSED_SECONDS:
-            found.append(MachineCheckup(name, "", "", "", dossier.absence or "it is no longer heard"))
+    for name, dossier in state.chronicle.missed(known, state.now).items():
+        found.append(MachineCheckup(name, "", "", "", dossier.absence or "it is no longer heard"))
     return sorted(found, key=lambda machine: machine.name)
 
 

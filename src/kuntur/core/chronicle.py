@@ -13,6 +13,8 @@ INCIDENTS_KEPT = 30
 INCIDENT_LENGTH_MAX = 300
 ABSENT_MACHINES_KEPT = 500
 ABSENT_SECONDS = 86400
+# A machine that fell silent with no job is missed for this long.
+MISSED_SECONDS = 3600
 
 
 class Step:
@@ -99,6 +101,14 @@ class Chronicle:
             step.cores_used += used
             step.cores += cores
             step.idle += idle
+
+    def missed(self, known: Collection[str], now: Now) -> dict[str, Dossier]:
+        """The machines that lately fell silent, and that the scheduler has dropped for having no runs."""
+        return {
+            name: dossier
+            for name, dossier in self.dossiers.items()
+            if name not in known and not dossier.is_leaving and dossier.heard > now.wall - MISSED_SECONDS
+        }
 
     def _forget_absent(self, present: dict[str, Machine], now: Now) -> None:
         absent = sorted((self.dossiers[name].heard, name) for name in self.dossiers.keys() - present.keys())

@@ -70,8 +70,10 @@ def _machine_state(machine: Machine) -> str:
 
 
 def _machines(state: State) -> Iterator[Metric]:
-    machines = chronicle.by_name(state.machines.values()).values()
+    known = chronicle.by_name(state.machines.values())
+    machines = known.values()
     states = Counter(_machine_state(each) for each in machines if each.link is not None or not each.leaving)
+    states["silent"] += len(state.chronicle.missed(known, state.now))
     yield _family("machines", "Workers.", "state", {name: states[name] for name in _MACHINE_STATES})
     used, total = chronicle.cores_of(machines)
     yield _family("cores", "The workers' cores.", "state", {"used": used, "free": max(total - used, 0)})

@@ -5,7 +5,7 @@ from typing import get_args
 
 from kuntur.classad.engine import to_old
 from kuntur.core import values
-from kuntur.core.chronicle import Dossier, by_name
+from kuntur.core.chronicle import MISSED_SECONDS, Dossier, by_name
 from kuntur.core.machine import Machine
 from kuntur.core.state import State
 from kuntur.core.views import Sliced, rows
@@ -26,8 +26,6 @@ from kuntur.protocol.views import (
 from kuntur.units import size
 
 PAGE_ROWS = 50
-# A silent machine that holds no job stops being news after this long.
-NEWS_SECONDS = 3600
 
 # Busy and idle are one rank, so that rows do not jump about as jobs come and go.
 _RANKS: dict[MachineState, int] = dict(zip(get_args(MachineState), (0, 1, 2, 3, 3, 3, 4), strict=True))
@@ -43,7 +41,7 @@ def all_rows(state: State) -> Sliced[list[MachineRow]]:
 
 def is_troubled(row: MachineRow, wall: float) -> bool:
     return row.state == "set aside" or (
-        row.state == "silent" and (row.jobs > 0 or wall - row.heard < NEWS_SECONDS)
+        row.state == "silent" and (row.jobs > 0 or wall - row.heard < MISSED_SECONDS)
     )
 
 
@@ -133,11 +131,12 @@ def _facts(machine: Machine) -> list[str]:
 
 def _tenant(state: State, run: Run) -> Tenant:
     job = state.queue.job_of(run)
+    node = "" if run.node is None else f", node {run.node}"
     return Tenant(
         run.id,
         JobId(run.cluster, run.proc),
         run.owner,
-        rows.name_of(job) if job else "",
+        rows.name_of(job) + node if job else "",
         rows.label_of(job) if job else "removed",
         int(run.began),
         run.allocation.cpus,
