@@ -4,6 +4,7 @@ import json
 import os
 import re
 import socket
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -87,9 +88,18 @@ def test_a_finished_jobs_pages_keep_its_text_as_text(pool, visitor):
     assert "This job exited with code 3" in page
     for path in (f"/jobs/{cluster}.0", f"/batches/{cluster}", "/batches?finished=1&text=%3Ci%3E"):
         assert "<i>mine</i>" in visitor.read(path) and not re.search("<i>|<img src=x", visitor.get(path).body)
+    assert visitor.get(f"/batches/{cluster}/remove").status == 303, "there is nothing left to ask about"
     Path("out").unlink()
     os.mkfifo("out")
     assert "it is not a regular file" in visitor.read(f"/jobs/{cluster}.0/out")
+
+
+def test_a_cause_is_told_of_its_first_job_and_not_of_each(pool, visitor):
+    cluster = pool.submit("executable = /bin/true\nrequirements = false\nqueue 2")
+    for proc in (0, 1):
+        pool.client.act(Act("hold", Selection([JobId(cluster, proc)]), f"The job failed with {proc + 7}"))
+    for path in ("/", f"/batches/{cluster}"):
+        assert f"2 jobs are held, like {cluster}.0: it failed with 7 " in visitor.read(path)
 
 
 @pytest.mark.parametrize(
@@ -187,6 +197,11 @@ def test_users_see_and_steer_only_their_own_jobs_and_the_dashboard_has_no_accoun
         until(lambda: "exited with code 0" in own.read(f"/jobs/{cluster}.0"), "the first job")
         (owner.here / "0.out").unlink()
         (owner.here / "0.out").symlink_to(server.home / "tls.pem")
-        assert "Permission denied" in own.read(f"/jobs/{cluster}.0/out")
+        other.write("diary", "secret", 0o600)
+        owner.run("hold", f"{cluster}.1")
+        until(lambda: "Run 1 ended" in own.read(f"/jobs/{cluster}.1"), "the second job")
+        owner.run("qedit", f"{cluster}.1", "Out", f'"{other.here}/diary"')
+        for viewer, proc in product((own, Visitor(link_to(server))), (0, 1)):
+            assert "Permission denied" in viewer.read(f"/jobs/{cluster}.{proc}/out")
         assert set(dashboard_of(server).uids()) == {2_147_000_000}
         server.empty_queue()

@@ -34,6 +34,11 @@ def main(argv: list[str]) -> int:
     if link.machine:
         tunnel = f"ssh -N -L {link.address.rpartition(':')[2]}:{link.address} {link.machine}"
         advise(f"If {client} is on another machine, first run this there:\n  {tunnel}")
-    if link.fingerprint:
+    if link.fingerprint and for_metrics:
+        advise(
+            "Prometheus will refuse the dashboard's own certificate. Set KUNTUR_WEB_CERTIFICATE to one that "
+            "it trusts, or use `kuntur token --metrics FILE`."
+        )
+    elif link.fingerprint:
         advise(f"The certificate is new to {client}. Its SHA-256 fingerprint is {link.fingerprint}.")
     return 0

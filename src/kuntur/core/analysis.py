@@ -36,8 +36,11 @@ def _emptied(machines: Iterable[Machine]) -> list[Offer]:
     return [Offer(machine, machine.capacity) for machine in machines]
 
 
-def unmatched(state: State, clusters: list[int]) -> tuple[int, str]:
-    """How many idle jobs of these clusters the pool as it is could never run, and why, for the first."""
+def unmatched(state: State, clusters: list[int], kinds_max: int | None = None) -> tuple[int, str]:
+    """How many idle jobs of these clusters the pool as it is could never run, and why, for the first.
+
+    Only the first `kinds_max` kinds of job in each cluster count.
+    """
     machines, matchmaker, wall = _connected(state), state.matchmaker, state.now.wall
     if any(SURVEYING in machine.ad for machine in machines):
         return 0, ""
@@ -64,7 +67,7 @@ def unmatched(state: State, clusters: list[int]) -> tuple[int, str]:
         if (party := _party(state, cluster)) and (lasting := _lasting_for_gang(state, party)):
             total += len(party.spans)
             reason = reason or f"job {cluster}.0 {lasting.sentence}"
-        for group, idle in matchmaker.market.backlog.idle_in(cluster):
+        for group, idle in islice(matchmaker.market.backlog.idle_in(cluster), kinds_max):
             barred = None
             if suits_none(group) or (barred := _barred(matchmaker.market, group, wall)):
                 for proc, count in idle:

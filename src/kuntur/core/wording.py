@@ -37,8 +37,20 @@ def of_jobs(count: int, phrase: str) -> str:
     return f"1 job {phrase}" if count == 1 else f"{count:,} jobs {_PLURALS.get(verb, verb)}{space}{rest}"
 
 
+def of_like_jobs(count: int, first: str, phrase: str) -> str:
+    """The phrase is true of the `first`. The others may differ in its numbers and names."""
+    if count == 1:
+        return of_jobs(1, phrase)
+    if phrase.startswith("is held:"):
+        return f"{count:,} jobs are held, like {first}{phrase.removeprefix('is held')}"
+    return f"{count:,} jobs are like {first}, which {phrase}"
+
+
 def moment(wall: float, now: Now) -> str:
-    return f"{datetime.fromtimestamp(wall + now.utc_offset, UTC):%Y-%m-%d %H:%M:%S}"
+    try:
+        return f"{datetime.fromtimestamp(wall + now.utc_offset, UTC):%Y-%m-%d %H:%M:%S}"
+    except (ValueError, OverflowError, OSError):  # A user may have given milliseconds.
+        return f"Unix time {wall:.0f}"
 
 
 def usage(job: Job) -> str:

@@ -1,10 +1,13 @@
 """Reads for the dashboard what the history has of a batch, in a thread of its own."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import lru_cache
 from typing import TypeVar
+
+from sortedcontainers import SortedSet
 
 from kuntur.core.job import Cluster, Job
 from kuntur.core.views import batches, rows
@@ -41,20 +44,36 @@ class Archive:
             raise KunturError(f"Batch {number} is no longer in the history.")
         return rows.finished_batch(Job(cluster, spans[0]), failed), rows.parent_of(cluster)
 
+    def _finished_row(self, number: int) -> tuple[BatchRow, int | None]:
+        failed = dict(self._store.finished_clusters(number + 1, 1)).get(number)
+        if failed is None:
+            raise KunturError(f"No batch {number} is in the queue or the history.")
+        return self._row(number, failed)
+
+    def _newest_first(self, clusters: list[tuple[int, int]]) -> Iterator[tuple[BatchRow, int | None]]:
+        """And then their older DAGs, which come before their nodes, and may have more than are searched."""
+        older: SortedSet[int] = SortedSet()
+        for number, failed in clusters:
+            with suppress(KunturError):  # It has just been forgotten.
+                yield (found := self._row(number, failed))
+                if found[1] and found[1] < clusters[-1][0]:
+                    older.add(found[1])
+        while older:
+            with suppress(KunturError):  # It is still in the queue.
+                yield (found := self._finished_row(older.pop()))
+                if found[1] and found[1] < found[0].cluster:
+                    older.add(found[1])
+
     async def finished(self, query: BatchesQuery) -> Batches:
         def read() -> Batches:
             found: list[BatchRow] = []
             clusters = self._store.finished_clusters(
                 1 << 31 if query.before is None else query.before, SEARCHED_MAX
             )
-            for number, failed in clusters:
-                try:
-                    row, parent = self._row(number, failed)
-                except KunturError:
-                    continue  # It has just been forgotten.
+            for row, parent in self._newest_first(clusters):
                 if batches.is_sought(query, row) and batches.is_listed(query, parent):
                     if len(found) == query.limit:
-                        return Batches(found, found[-1].cluster)
+                        return Batches(found, max(found[-1].cluster, clusters[-1][0]))
                     found.append(row)
             return Batches(found, clusters[-1][0] if len(clusters) == SEARCHED_MAX else None)
 
@@ -62,12 +81,7 @@ class Archive:
 
     async def batch(self, number: int) -> tuple[Cluster, BatchRow]:
         """Of one that has left the queue."""
-
-        def read() -> tuple[Cluster, BatchRow]:
-            failed = dict(self._store.finished_clusters(number + 1, 1)).get(number, 0)
-            return self._cluster(number), self._row(number, failed)[0]
-
-        return await self._off_loop(read)
+        return await self._off_loop(lambda: (self._cluster(number), self._finished_row(number)[0]))
 
     async def past(self, query: BatchQuery) -> Past:
         wanted = {

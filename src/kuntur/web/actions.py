@@ -14,11 +14,13 @@ def see(address: str) -> web.Response:
     return web.Response(status=303, headers={"Location": address})
 
 
-async def confirm_removal(visit: Visit) -> Page:
+async def confirm_removal(visit: Visit) -> Page | web.Response:
     job = visit.job
     batch = await visit.ask(views.BATCH, visit.given(views.BatchQuery, cluster=job.cluster))
     if not visit.may_steer(batch.row.owner):
         raise _not_yours(visit)
+    if job.proc is None and not batch.row.counts.queued:
+        return see(visit.to_job(job, did="remove", to=0))
     return Page("remove", {"job": job, "batch": batch.row})
 
 

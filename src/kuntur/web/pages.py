@@ -89,7 +89,9 @@ async def machines(visit: Visit) -> Page:
 async def machine(visit: Visit) -> Page:
     query = visit.given(views.MachineReportQuery, "name", "start")
     report, piece = await visit.ask(views.MACHINE, query), None
-    if visit.pool.is_admin:
+    if visit.pool.is_admin and report.row.state in ("silent", "left"):
+        piece = Piece(error="the machine is not connected")
+    elif visit.pool.is_admin:
         piece = await _briefly(visit.ask(routes.FETCH_LOG, LogFetch(query.name, "worker.log", GLANCE)))
     return Page("machine", {"query": query, "machine": report, "log": piece})
 

@@ -3,6 +3,7 @@
 from aiohttp import web
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from kuntur.core.wording import of_jobs
 from kuntur.protocol.api import JobId
 from kuntur.units import period, size
 from kuntur.web import charts, graph, text
@@ -24,14 +25,15 @@ class Renderer:
         )
         phrases = (text.ago, text.clock, text.count, text.duration, text.lines, text.number, text.remedy)
         environment.filters |= {
-            each.__name__: each for each in (*phrases, text.sentence, text.with_code, period, size)
+            each.__name__: each
+            for each in (*phrases, text.cause, text.sentence, text.with_code, period, size)
         }
         environment.filters["mebibytes"] = mebibytes
         environment.globals |= {
             "charts": charts,
             "graph": graph,
             "edition": edition,
-            "of_jobs": text.of_jobs,
+            "of_jobs": of_jobs,
             "JobId": JobId,
             "spell_seconds": text.duration,
             "spell_mebibytes": mebibytes,

@@ -46,10 +46,9 @@ def remedy(text: str, finding: Finding) -> Markup:
     return with_code(sentence(text, "").replace("JOBS", jobs))
 
 
-def of_jobs(count: int, phrase: str) -> str:
-    """Takes a phrase that completes "The job ..."."""
-    return wording.of_jobs(
-        count, phrase if count == 1 else phrase.replace("is held: it ", "is held: each ", 1)
+def cause(finding: Finding) -> str:
+    return sentence(
+        wording.of_like_jobs(finding.count, f"{finding.cluster}.{finding.proc}", finding.sentence)
     )
 
 

@@ -1,16 +1,20 @@
 """What the dashboard is told, on a bench."""
 
+import asyncio
+
 import pytest
 
 from kuntur.core.clock import Now
 from kuntur.core.job import Cluster, Job
 from kuntur.core.state import Caller
-from kuntur.core.views import batches, jobs, machines, overview, rows
+from kuntur.core.views import batches, jobs, machines, overview, rows, watching
 from kuntur.core.views.histograms import SECONDS, histogram
 from kuntur.protocol import job_views, views
 from kuntur.protocol.courier import Activity, Cargo, Moving, Saved
 from kuntur.protocol.link import Stall
 from kuntur.protocol.views import Counts
+from kuntur.protocol.watching import WatchQuery
+from kuntur.scheduler import archive
 from tests.core.bench import ids
 
 
@@ -118,6 +122,35 @@ def test_batches_are_paged_and_sought_and_a_dag_stands_for_its_nodes(stage):
     assert [listed(text=text)[0] for text in ("solv", "opt", "plot", "bo", "4")] == [[3], [], [2], [3], [4]]
     assert (listed(owner="ana")[0], listed(dag=1)[0]) == ([4, 1], [2])
     assert rows.queued_batch(stage.state, stage.state.queue.clusters[1]).nodes == Counts(done=2, running=3)
+
+
+def test_a_finished_dag_is_listed_however_many_nodes_come_after_it(stage, monkeypatch):
+    monkeypatch.setattr(archive, "SEARCHED_MAX", 2)
+    stage.join()
+    for parent in (0, 1, 2, 2, 2):
+        stage.submit(**{"DAGManJobId": parent} if parent else {})
+    stage.finish_all()
+    monkeypatch.setattr(archive.Archive, "_off_loop", lambda self, work: asyncio.sleep(0, work()))
+    found = asyncio.run(archive.Archive(stage.store, "pool").finished(views.BatchesQuery(finished=True)))
+    assert ([row.cluster for row in found.rows], found.more) == ([1], 4)
+
+
+def test_only_so_many_kinds_of_job_are_tried_on_the_machines(stage, monkeypatch):
+    monkeypatch.setattr(rows, "TRIED_KINDS_MAX", 3)
+    stage.join()
+    stage.submit(5, RequestMemory=[10**6 * n for n in range(1, 6)])
+    watched = finish(watching.queued(stage.state, WatchQuery(["ana"], [], [])))[0]
+    assert (look(stage)[0].unmatched, watched.unmatched) == (3, 3)
+
+
+@pytest.mark.parametrize(("text", "shown"), [("-c exit' '1", "-c 'exit 1'"), ("it's", "it's")])
+def test_arguments_are_shown_as_one_would_type_them(stage, text, shown):
+    assert report(stage, stage.submit(Arguments=f'"{text}"')).row.detail == shown
+
+
+def test_a_start_that_is_deferred_beyond_the_calendar_is_told(stage):
+    number = stage.submit(DeferralTime=1798228281000)
+    assert "due to start at Unix time 1798228281000" in report(stage, number).finding.sentence
 
 
 def test_a_timeline_has_runs_checkpoints_and_disconnections_even_in_the_history(stage):

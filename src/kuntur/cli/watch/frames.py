@@ -14,7 +14,7 @@ from rich.text import Text
 from kuntur.cli import progress
 from kuntur.cli.terminal import count_of, printable
 from kuntur.cli.watch.sources import Tracked
-from kuntur.core.wording import of_jobs
+from kuntur.core.wording import of_jobs, of_like_jobs
 from kuntur.protocol.views import Counts, Standing
 from kuntur.protocol.watching import Watched
 from kuntur.units import period
@@ -112,8 +112,9 @@ def _sum(batches: Sequence[Tracked]) -> Counts:
 def _problems(latest: Watched) -> Iterator[str]:
     findings = latest.held.findings
     for finding in findings[:CAUSES_SHOWN]:
-        jobs = of_jobs(finding.count, finding.sentence.rstrip("."))
-        yield printable(f"{jobs}. See `kuntur why {finding.cluster}.{finding.proc}`.")
+        first = f"{finding.cluster}.{finding.proc}"
+        jobs = of_like_jobs(finding.count, first, finding.sentence.rstrip("."))
+        yield printable(f"{jobs}. See `kuntur why {first}`.")
     if others := latest.held.others + sum(finding.count for finding in findings[CAUSES_SHOWN:]):
         yield f"{of_jobs(others, 'is held')} besides. See `kuntur why`."
     if latest.unmatched:

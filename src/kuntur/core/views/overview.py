@@ -2,10 +2,9 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from itertools import islice
 from typing import Literal, get_args
 
-from kuntur.core import analysis, values
+from kuntur.core import values
 from kuntur.core.chronicle import POINTS, STEP_SECONDS, by_name, cores_of
 from kuntur.core.selection import ALL_PROCS
 from kuntur.core.state import State
@@ -29,9 +28,6 @@ from kuntur.protocol.views import (
 
 LISTED_MAX = 8
 CLUSTERS_PER_SLICE = 1000
-# The newest clusters are tried on the machines, unless they have more kinds of job than this.
-TRIED_CLUSTERS_MAX = 100
-TRIED_KINDS_MAX = 1000
 
 _STEPS: dict[Period, int] = dict(zip(get_args(Period), STEP_SECONDS, strict=True))
 _CARGOES: dict[Cargo, Literal["checkpoint", "streams"]] = {
@@ -42,7 +38,7 @@ _CARGOES: dict[Cargo, Literal["checkpoint", "streams"]] = {
 
 def overview(state: State, query: OverviewQuery) -> Sliced[Overview]:
     held = yield from rows.causes(state, _held_spans(state), state.queue.totals[Status.HELD])
-    unmatched, reason, cluster = yield from _unmatched(state)
+    unmatched, reason, cluster = yield from rows.unmatched(state, reversed(state.queue.clusters))
     everyone = yield from machines.all_rows(state)
     troubled = [row for row in everyone if machines.is_troubled(row, state.now.wall)]
     present = [row for row in everyone if row.state not in ("silent", "left")]
@@ -55,7 +51,7 @@ def overview(state: State, query: OverviewQuery) -> Sliced[Overview]:
         series(state, query.period),
         held,
         unmatched,
-        rows.clip(reason, 2000),
+        reason,
         cluster,
         troubled[:LISTED_MAX],
         len(troubled),
@@ -103,19 +99,6 @@ def _held_spans(state: State) -> Iterator[Span | None]:
                 return
         elif index % CLUSTERS_PER_SLICE == 0:
             yield None
-
-
-def _unmatched(state: State) -> Sliced[tuple[int, str, int]]:
-    total, reason, first = 0, "", 0
-    for number in list(islice(reversed(state.queue.clusters), TRIED_CLUSTERS_MAX)):
-        kinds = islice(state.matchmaker.market.backlog.idle_in(number), TRIED_KINDS_MAX, None)
-        if number in state.queue.clusters and next(kinds, None) is None:
-            count, why = analysis.unmatched(state, [number])
-            if count and not total:
-                reason, first = why, number
-            total += count
-            yield
-    return total, reason, first
 
 
 def _stuck_mounts(state: State) -> list[StuckMount]:

@@ -1,16 +1,20 @@
 """A batch or a job in one line, and the causes that keep many jobs waiting."""
 
 import posixpath
+import shlex
 from collections.abc import Iterable
+from itertools import islice
 
 from msgspec.structs import replace
 
-from kuntur.core import values, wording
+from kuntur.core import analysis, values, wording
 from kuntur.core.job import Cluster, Job
 from kuntur.core.queue import has_succeeded
 from kuntur.core.state import State
 from kuntur.core.views import Sliced
 from kuntur.core.why import Inquiry
+from kuntur.errors import KunturError
+from kuntur.language.arguments import split_new_arguments
 from kuntur.protocol.jobs import Status
 from kuntur.protocol.records import Phase, Span
 from kuntur.protocol.views import BatchRow, Causes, Counts, JobRow, Standing
@@ -19,6 +23,9 @@ NAME_LENGTH_MAX = 200
 DETAIL_LENGTH_MAX = 300
 # How many jobs, or stretches of like jobs, are examined for their causes.
 EXAMINED_MAX = 1000
+# How many clusters are tried on the machines, and how many kinds of job in each.
+TRIED_CLUSTERS_MAX = 100
+TRIED_KINDS_MAX = 1000
 
 _STANDINGS: dict[Status, Standing] = {
     Status.IDLE: "idle",
@@ -132,7 +139,12 @@ def job_row(job: Job, wall: float, start: int = 0) -> JobRow:
 
 
 def arguments_of(job: Job) -> str:
-    return values.string(job, "arguments") or values.string(job, "args")
+    """As one would type them. The ad has each blank of a word in quotes of its own."""
+    text = values.string(job, "arguments")
+    try:
+        return shlex.join(split_new_arguments(text)) if "'" in text else text or values.string(job, "args")
+    except KunturError:
+        return text
 
 
 def machine_of(slot: str) -> str:
@@ -158,3 +170,16 @@ def causes(state: State, spans: Iterable[Span | None], waiting: int) -> Sliced[C
         replace(finding, sentence=clip(finding.sentence, 2000), story=[]) for finding in found.findings
     ]
     return Causes(findings, found.others + unexamined, unexamined > 0)
+
+
+def unmatched(state: State, clusters: Iterable[int]) -> Sliced[tuple[int, str, int]]:
+    """How many jobs of the first of these clusters no machine could run; and why, and where, for some."""
+    total, reason, first = 0, "", 0
+    for number in list(islice(clusters, TRIED_CLUSTERS_MAX)):
+        if number in state.queue.clusters and state.queue.count(number, Status.IDLE):
+            count, why = analysis.unmatched(state, [number], TRIED_KINDS_MAX)
+            if count and not total:
+                reason, first = clip(why, 2000), number
+            total += count
+            yield
+    return total, reason, first

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from kuntur.core import analysis, files, values
+from kuntur.core import files, values
 from kuntur.core.job import Cluster, Job
 from kuntur.core.selection import ALL_PROCS
 from kuntur.core.state import State
@@ -12,8 +12,6 @@ from kuntur.protocol.records import Span
 from kuntur.protocol.views import BatchRow
 from kuntur.protocol.watching import Watched, WatchQuery, WatchRow
 
-# The newest clusters that wait are tried on the machines.
-TRIED_CLUSTERS_MAX = 100
 RECENT_CLUSTERS_MAX = 100
 
 
@@ -46,8 +44,8 @@ def queued(state: State, query: WatchQuery) -> Sliced[Watched]:
     holding = having(Status.HELD)
     count = sum(queue.cluster_totals[number][Status.HELD] for number in holding)
     held = yield from rows.causes(state, _held_spans(state, holding), count)
-    unmatched = analysis.unmatched(state, having(Status.IDLE)[-TRIED_CLUSTERS_MAX:])
-    return Watched(found, held, unmatched[0], rows.clip(unmatched[1], 2000), state.counters.cluster)
+    unmatched, reason, _ = yield from rows.unmatched(state, reversed(having(Status.IDLE)))
+    return Watched(found, held, unmatched, reason, state.counters.cluster)
 
 
 def _held_spans(state: State, clusters: list[int]) -> Iterator[Span | None]:
