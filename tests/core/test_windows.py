@@ -55,6 +55,11 @@ def test_cmd_finds_nothing_to_act_on_in_a_batch_files_words(given_words):
     assert [each.strip('"') for each in parameters] == ["C:\\5%\\a.bat", *given_words]
 
 
+@pytest.mark.parametrize("path", ["C:\\a.BAT", "C:\\a.cmd. .", "C:\\a.bat\\.", "C:\\a.bat\\b\\.."])
+def test_no_spelling_of_a_batch_file_passes_for_a_program(path):
+    assert command_lines.is_batch(path)
+
+
 def test_a_line_that_is_too_long_is_refused():
     with pytest.raises(KunturError, match="may have 8,000"):
         command_lines.batch_line("cmd", "a.bat", ["%" * 8000])

@@ -136,6 +136,25 @@ def test_names_that_windows_cannot_have_hold_the_job_and_long_paths_work(site):
     until(lambda: not list((site.worker.home / "execute").glob("dir_*")), "the sandboxes to be deleted")
 
 
+def test_backslashes_and_drives_lead_no_name_out_of_the_sandbox(site, folder):
+    ticks, stop = folder / "ticks", folder / "stop"
+    batch("job.bat", "mkdir state", r"echo kept>state\dump", "actor.exe tick %1 %2")
+    outside = [r"..\..\worker\lives.json", ".\\" + on_windows(folder / "job.bat")]
+    cluster = site.server.submit(
+        WINDOWS + "executable = job.bat\ntransfer_input_files = actor.exe\ncheckpoint_interval = 1\n"
+        f"transfer_checkpoint_files = .\\state\\dump, {', '.join(outside)}\n"
+        f"arguments = {on_windows(ticks)} {on_windows(stop)}\nqueue"
+    )
+    until(ticks.exists, "the job")
+    assert site.server.run("tail", cluster, r"state\dump").stdout.strip() == "kept"
+    for name in outside:
+        assert "not below the job's directory" in site.server.run("tail", cluster, name, check=False).stderr
+    until(lambda: list((site.server.home / "spool").rglob("state/dump")), "a checkpoint")
+    assert not list((site.worker.home / "execute").rglob("lives.json"))
+    stop.touch()
+    site.server.settle(cluster)
+
+
 def test_a_large_input_comes_whole_twice_and_is_cached(site):
     Path("large").write_bytes(data := os.urandom(9 << 20))
     job = "executable = actor.exe\narguments = echo\n"

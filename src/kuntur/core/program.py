@@ -1,6 +1,7 @@
 """Reads from a job's ad what to execute, in what environment, and how it is stopped and saved."""
 
 import posixpath
+from collections.abc import Callable
 
 from msgspec import Struct
 
@@ -160,14 +161,14 @@ def _checkpoint_exit(job: Scope) -> Exit | None:
     return None if code is None else Exit(code)
 
 
-def checkpoint_files(job: Scope) -> list[bytes] | None:
+def checkpoint_files(job: Scope, with_slashes: Callable[[bytes], bytes]) -> list[bytes] | None:
     """The paths in the sandbox that a checkpoint holds, or None for new and changed top-level files."""
     listed = split_file_list(values.string(job, "transfercheckpoint"))
     if not listed:
         if job.lookup("transferoutput") is None:
             return None
         listed = split_file_list(values.string(job, "transferoutput"))
-    names = (posixpath.normpath(values.raw(name)) for name in listed)
+    names = (posixpath.normpath(with_slashes(values.raw(name))) for name in listed)
     return [name for name in names if name == b"." or files.is_inside(name)]
 
 

@@ -40,6 +40,11 @@ def below(folder: bytes, name: bytes = b"") -> bytes:
     return os.path.join(folder, name) if name else folder
 
 
+def with_slashes(name: bytes) -> bytes:
+    """A path that a user typed, spelled so that `is_inside` sees where it leads on this system."""
+    return name
+
+
 def to_wire(path: str) -> str:
     """The absolute path, as ads have it."""
     return os.path.abspath(path)

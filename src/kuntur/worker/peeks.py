@@ -34,7 +34,7 @@ class Peeks:
         sandbox = self._sandboxes.by_run.get(run)
         if sandbox is None or (program := sandbox.program) is None:
             return Piece(error="its worker no longer has it")
-        name = question.file.removeprefix("./").encode()
+        name = native.with_slashes(question.file.removeprefix("./").encode())
         path = {"out": program.stdout, "err": program.stderr}.get(question.file)
         if path == os.devnull.encode():
             return Piece(error="the submit file does not keep it")

@@ -4,6 +4,7 @@ from kuntur.core import files, values
 from kuntur.core import worker as core
 from kuntur.core.program import checkpoint_files
 from kuntur.protocol import porter, transfer
+from kuntur.system.native import with_slashes
 from kuntur.worker.keeper.tags import tag_for
 from kuntur.worker.sandboxes import Answer, Sandbox, Sandboxes
 from kuntur.worker.shipping import Shipping
@@ -16,7 +17,7 @@ class Snapshots:
         self._shipping = shipping
 
     async def look(self, sandbox: Sandbox, effect: core.LookAtFiles) -> porter.Sight | str:
-        listed = checkpoint_files(sandbox.job)
+        listed = checkpoint_files(sandbox.job, with_slashes)
         never = [files.JOB_AD, files.MACHINE_AD, *filter(None, [files.executable_in_sandbox(sandbox.job)])]
         call = porter.Look(
             sandbox.place.sandbox,

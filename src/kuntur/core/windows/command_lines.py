@@ -1,5 +1,6 @@
 """A Windows program gets one line, and splits it itself. A batch file's line is read by cmd.exe first."""
 
+import ntpath
 import re
 from collections.abc import Sequence
 
@@ -18,8 +19,8 @@ _OLD_WORD = re.compile(r'(?:[^ \t"]|"[^"]*(?:"|\Z))+')
 
 
 def is_batch(path: str) -> bool:
-    """Windows ignores dots and spaces at the end of a name."""
-    return path.rstrip(". ").lower().endswith((".bat", ".cmd"))
+    """Windows tidies a path, and drops dots and spaces at its end, before it hands the file to cmd.exe."""
+    return ntpath.normpath(path).rstrip(". ").lower().endswith((".bat", ".cmd"))
 
 
 def program_line(path: str, words: Sequence[str], verbatim: str = "") -> str:

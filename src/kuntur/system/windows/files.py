@@ -109,12 +109,15 @@ def is_open_for_writing(path: bytes) -> bool:
 def remove_file(path: str | bytes) -> None:
     """Or a link, or a file that is marked as read-only."""
     try:
-        _patiently(path, lambda: os.unlink(path))
-    except PermissionError:
-        if os.path.isdir(path):
-            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path) from None
-        os.chmod(path, stat.S_IWRITE)
         os.unlink(path)
+    except PermissionError:
+        if not is_link(os.fsencode(path)):
+            if os.path.isdir(path):
+                raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), path) from None
+            with suppress(OSError):
+                os.chmod(path, stat.S_IWRITE)
+        # Access to a program is denied while it is loaded, which lasts a little longer than its process.
+        _patiently(path, lambda: os.unlink(path), (*_IN_USE, _ACCESS_DENIED))
 
 
 def remove_folder(path: str | bytes) -> None:
@@ -153,6 +156,12 @@ def below(folder: bytes, name: bytes = b"") -> bytes:
     plain = _text(folder).replace(_LITERAL_SHARE, "\\\\", 1).removeprefix(_LITERAL)
     path = os.path.normpath(os.path.join(plain, name.decode(errors="replace")))
     return os.fsencode(_LITERAL_SHARE + path[2:] if path.startswith("\\\\") else _LITERAL + path)
+
+
+def with_slashes(name: bytes) -> bytes:
+    """No file's name has a colon, and once the path is tidied, one anywhere in it may be a drive's."""
+    name = name.replace(b"\\", b"/")
+    return b"/" + name if b":" in name else name
 
 
 def to_wire(path: str) -> str:
