@@ -105,3 +105,7 @@ def test_every_command_loads_or_says_that_it_needs_linux(folder):
     said = wine.run(*wine.PYTHON, "-c", program, env={"KUNTUR_HOME": on_windows(folder / "home")}).stderr
     assert said.count("works only on Linux") == len(LINUX_ONLY)
     assert said.count("No pool can run on Windows") == 2
+
+
+def test_oddities(folder):
+    wine.run(*wine.PYTHON, Path(__file__).with_name("oddities.py"))

@@ -97,7 +97,7 @@ def test_worker_and_keeper_each_end_a_job_at_its_lease(net, folder):
     for process in stopped:
         process.suspend()
     until(lambda: not first.processes("tick") and not second.processes("tick"), "the jobs to be killed")
-    assert "leases have run out" in second.said()
+    until(lambda: "leases have run out" in second.said(), "the worker to tell")
     for process in stopped:
         with suppress(psutil.NoSuchProcess):
             process.resume()

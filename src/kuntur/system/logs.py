@@ -26,7 +26,8 @@ class LogFile:
         """A full disk must not stop a daemon for the sake of its log."""
         with suppress(OSError):
             if os.lseek(self._descriptor, 0, os.SEEK_END) >= self._size:
-                with suppress(FileNotFoundError):
+                # On Windows, whoever reads either file may keep it from being renamed. It grows meanwhile.
+                with suppress(FileNotFoundError, PermissionError):
                     os.replace(self._path, f"{self._path}.1")
                 full, self._descriptor = self._descriptor, self._open()
                 os.close(full)

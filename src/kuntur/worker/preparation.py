@@ -14,7 +14,7 @@ from kuntur.protocol import link as wire
 from kuntur.protocol import transfer
 from kuntur.protocol.link import Cause, Hold, HoldCode
 from kuntur.protocol.porter import SAVED_STREAMS
-from kuntur.system.native import boot_time
+from kuntur.system.native import boot_time, replace_file
 from kuntur.worker.amenities import Amenities
 from kuntur.worker.containers.runs import Containers
 from kuntur.worker.native import Tenants, adapt
@@ -159,7 +159,7 @@ class Preparation:
             size += saved.size
             for name, alias in SAVED_STREAMS.items():
                 with suppress(OSError):
-                    os.rename(*(os.path.join(sandbox.place.sandbox, each) for each in (alias, name)))
+                    replace_file(*(os.path.join(sandbox.place.sandbox, each) for each in (alias, name)))
             sight = await self._snapshots.look(sandbox, core.LookAtFiles(run, has_processes=False))
             restored = None if isinstance(sight, str) else sight
         self._core.on_prepared(run, values.readable(sandbox.place.sandbox), size, boot_time(), restored)

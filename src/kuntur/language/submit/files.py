@@ -15,7 +15,8 @@ from kuntur.protocol.jobs import ABSENT, Ad
 NULL_FILE = "/dev/null"
 URL = re.compile(r"(?:[A-Za-z][\w.-]*\+)?([A-Za-z][\w+.-]*)://")
 
-_REPEATED_SLASHES = re.compile("//+")
+# On Windows, two at the start name a share.
+_REPEATED_SLASHES = re.compile("//+" if os.sep == "/" else "(?<=.)//+")
 _STREAMS = {"input": "In", "output": "Out", "error": "Err"}
 _PATHS_FROM_INITIALDIR = (
     "log",
@@ -35,7 +36,8 @@ _read_when = values.choice({when.lower(): when for when in ("ON_EXIT", "ON_EXIT_
 
 def absolute(directory: str, path: str) -> str:
     """Leaves `.` and `..` alone, since the directories on the way may be links."""
-    if not os.path.isabs(path):
+    # From Python 3.13 on, `isabs` wants a drive on Windows, which /dev/null or a worker's /bin/sh lacks.
+    if not (path.startswith(("/", os.sep)) or os.path.isabs(path)):
         if "://" in path and URL.match(path):
             return path
         path = f"{directory}{os.sep}{path}"

@@ -162,7 +162,8 @@ class Tree:
             others = self._count()
             self._had_others |= others > 0
             if not (others and self._signal and not self.is_killed):
-                self.ended = now
+                # Not `now`: the worker may have killed it since, and takes an earlier end for the job's own.
+                self.ended = boot_time()
                 self.kill()
         return self.ended is not None and not self._job.pids()
 
