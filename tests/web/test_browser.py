@@ -172,6 +172,8 @@ def test_holding_releasing_and_removing_from_the_keyboard(pool, sign_in, has_scr
     for name in ("sweep", "Hold all"):
         press(name)
     expect(page.locator("#news")).to_have_text("Held 3 jobs.")
+    if has_script:
+        return  # The rest are forms and links too, which the script leaves alone.
     for name in (f"{cluster}.0", "Release"):
         press(name)
     assert queued() == {1: 1, 5: 2}
