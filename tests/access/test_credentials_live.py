@@ -177,15 +177,21 @@ def test_a_wrong_certificate_is_told_no_secret(net, tmp_path):
     assert impostor.what_it_heard() == b""
 
 
-def test_a_worker_of_another_protocol_is_told_so(loopback):
-    newer = (
-        "import sys, kuntur.cli.main as cli, kuntur.protocol.version as version;"
-        "version.PROTOCOL = 999; sys.exit(cli.main(['worker']))"
-    )
-    folder = Home(str(loopback.folder / "newer")).folder("worker")
-    member = Membership(enrol(issue(loopback, "invite"), "newer"), "", "newer")
-    write_durably(f"{folder}/credential.json", json.encode(member))
-    worker = loopback.start("newer", prefix=[sys.executable, "-c", newer])
+def test_a_worker_of_the_last_protocol_is_served_and_one_of_a_later_is_told_so(loopback):
+    def start(name, protocol):
+        program = (
+            "import sys, kuntur.cli.main as cli, kuntur.protocol.version as version;"
+            f"version.PROTOCOL = {protocol}; sys.exit(cli.main(['worker']))"
+        )
+        folder = Home(str(loopback.folder / name)).folder("worker")
+        member = Membership(enrol(issue(loopback, "invite"), name), "", name)
+        write_durably(f"{folder}/credential.json", json.encode(member))
+        return loopback.start(name, prefix=[sys.executable, "-c", program])
 
-    assert worker.exit_status() == 1
-    assert "this worker speaks '999'. Install the same release on both" in worker.said()
+    older, newer = start("older", 2), start("newer", 999)
+
+    assert newer.exit_status() == 1
+    assert "this worker speaks '999'. Install the same release on both" in newer.said()
+    until(lambda: "Connected to" in older.said(), "the older worker to be served")
+    older.child.terminate()
+    assert older.exit_status() == 0

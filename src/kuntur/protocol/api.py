@@ -200,7 +200,7 @@ class Draining(Struct, frozen=True):
     jobs: int
 
 
-class LogQuery(Request, frozen=True):
+class LogQuery(Request, frozen=True, omit_defaults=True):
     """`path` is the absolute path of a job log, as ClassAd string text. A `spooled` cluster has its own."""
 
     path: str

@@ -15,7 +15,7 @@ from kuntur.core.state import HangUp, Send
 from kuntur.protocol import link as wire
 from kuntur.protocol import routes
 from kuntur.protocol.peek import Answer, Piece, Question, Window
-from kuntur.protocol.version import PROTOCOL, PROTOCOL_HEADER
+from kuntur.protocol.version import OLDEST_PROTOCOL, PROTOCOL, PROTOCOL_HEADER
 from kuntur.scheduler.auth import Gate
 from kuntur.scheduler.engine import Engine
 from kuntur.scheduler.http import Denied
@@ -82,7 +82,8 @@ class WorkerLinks:
     def _admit(self, request: web.Request) -> str:
         try:
             identity = self._gate.worker(request)
-            if (theirs := request.headers.get(PROTOCOL_HEADER, "none")[:20]) != str(PROTOCOL):
+            theirs = request.headers.get(PROTOCOL_HEADER, "none")[:20]
+            if theirs not in map(str, range(OLDEST_PROTOCOL, PROTOCOL + 1)):
                 raise Denied(
                     f"The scheduler (Kuntur {__version__}) speaks protocol {PROTOCOL} and this worker speaks "
                     f"{theirs!a}. Install the same release on both."
