@@ -24,7 +24,7 @@ def house(landlord, owner, others=()):
 
 
 def test_a_uid_serves_one_run_at_a_time_and_one_owner_while_there_are_others(starting_at, monkeypatch):
-    monkeypatch.setattr(tenants, "SLOT_UIDS_EACH", 3)
+    monkeypatch.setattr(tenants, "SLOT_UIDS_EACH", 4)  # The last is for container images.
     landlord = starting_at(tenants.SLOT_UIDS_FIRST)
     first = house(landlord, "one")
     second = house(landlord, "one", [first])
@@ -38,7 +38,7 @@ def test_a_uid_serves_one_run_at_a_time_and_one_owner_while_there_are_others(sta
 
 
 def test_a_number_that_names_an_account_is_never_a_slots(starting_at, monkeypatch):
-    monkeypatch.setattr(tenants, "SLOT_UIDS_EACH", 1)
+    monkeypatch.setattr(tenants, "SLOT_UIDS_EACH", 2)
 
     with pytest.raises(KunturError, match="no slot uid"):
         house(starting_at(65534), "one")

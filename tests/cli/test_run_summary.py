@@ -69,8 +69,9 @@ def test_thousands_of_failures_fit_on_a_screen_or_two(summary):
 def test_plain_progress_is_a_few_lines(capsys):
     display = PlainDisplay(1000)
     for done in range(1001):
-        display.update(Counts(done, running=min(2, 1000 - done), idle=0, held=0, failed=0))
+        running = min(2, 1000 - done)
+        display.update(Counts(done, running=running, idle=1000 - done - running))
     lines = capsys.readouterr().err.splitlines()
     assert len(lines) == 6
-    assert lines[1] == "[######------------------------]  20% 200/1,000 done  2 running"
+    assert lines[1] == "[######=-----------------------]  20% 200/1,000 done  2 running, 798 idle"
     assert lines[-1] == "[##############################] 100% 1,000/1,000 done"

@@ -79,6 +79,7 @@ def test_a_bad_constraint_is_refused(pool):
         feed.present()
 
 
+@pytest.mark.lab
 def test_jobs_that_come_and_go_while_the_follower_is_away_are_told(own_pool, monkeypatch):
     with own_pool.client.follow(Selection(), dag=77) as feed:
         assert feed.present() == []

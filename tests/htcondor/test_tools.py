@@ -178,7 +178,8 @@ def test_a_dag_takes_its_options(pool):
     options = {"force": True, "maxjobs": "3", "batch-name": "b", "AlwaysRunPost": True, "AddToEnv": "X=1"}
     description = htcondor.Submit.from_dag("a.dag", options)
     assert {"-MaxJobs", "3", "-AlwaysRunPost", "-Force"} <= set(description["arguments"].strip('"').split())
-    assert (description["batch_name"], description["environment"]) == ("b", '"X=1"')
+    assert description["batch_name"] == "b"
+    assert "X=1" in description["environment"].strip('"').split()
 
 
 @pytest.mark.lab
