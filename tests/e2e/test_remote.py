@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -176,3 +177,21 @@ def test_logs_rotate_and_the_old_one_can_be_fetched(net):
     assert (
         server.run("fetchlog", "node1", "STARTER.old").stdout == (worker.home / "log/runs.log.1").read_text()
     )
+
+
+@pytest.mark.lab
+def test_run_as_owner_never_runs_a_job_as_somebody_else(net):
+    as_stranger = (
+        "import sys, kuntur.cli.main as cli, kuntur.worker.native as native;"
+        "native.account_name = lambda: 'stranger'; sys.exit(cli.main(sys.argv[5:]))"
+    )
+    server = net.start_server()
+    net.start_worker("theirs").kill()
+    net.start("theirs", "worker", prefix=[sys.executable, "-c", as_stranger])
+    until(lambda: server.client.machines('WorkerAccount == "stranger"'), "the worker to return")
+    waiting = server.submit("executable = /bin/true\nrun_as_owner = true\nqueue")
+
+    plain = server.finish("executable = /bin/true\nqueue")
+    assert f"run jobs as stranger, not {plain['Owner']}" in server.run("why", waiting).stdout
+    net.start_worker("ours")
+    assert server.settle(waiting)[0]["LastRemoteHost"] == "slot1_1@ours"

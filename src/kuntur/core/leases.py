@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kuntur.classad.engine import ExpressionError, is_attribute_name, parse
-from kuntur.core import delivery, endings, executions, gangs, nodes, runs, stalls, wording
+from kuntur.core import delivery, endings, executions, gangs, nodes, run_as_owner, runs, stalls, wording
 from kuntur.core.machine import Machine
 from kuntur.core.state import HangUp, Link, State, Timer
 from kuntur.protocol import joblog
@@ -66,6 +66,10 @@ def _add_machine(state: State, host: Host) -> Machine:
     machine.draining = host.identity in state.drained
     state.set_timer(state.now.steady + wire.SILENCE_SECONDS, Timer.MACHINE, host.life)
     return machine
+
+
+def _describe(state: State, machine: Machine, hello: wire.Hello) -> None:
+    machine.describe(run_as_owner.in_pool(hello.ad, is_multi_user=state.settings.multi_user), hello.capacity)
 
 
 def on_link_opened(state: State, event: LinkOpened) -> None:
@@ -159,7 +163,7 @@ def _greet(state: State, number: int, link: Link, hello: wire.Hello) -> None:
         machine = _add_machine(state, Host(link.identity, hello.life, name, link.address))
     hang_up(state, machine.link)
     link.machine, machine.link, machine.attempt = machine, number, hello.attempt
-    machine.describe(hello.ad, hello.capacity)
+    _describe(state, machine, hello)
     for twin in twins:
         if twin.host.life in rebooted and not may_still_answer(state, twin, rebooted):
             _succeed(state, twin, machine, set(hello.renew.runs), rebooted[twin.host.life])
@@ -179,7 +183,7 @@ def _take_new_ad(state: State, machine: Machine, hello: wire.Hello) -> None:
     machine.next_ad_at = state.now.steady + NEW_AD_SECONDS
     if _is_well_formed(hello):
         machine.attempt = hello.attempt
-        machine.describe(hello.ad, hello.capacity)
+        _describe(state, machine, hello)
         state.matchmaker.welcome(machine)
 
 

@@ -7,8 +7,9 @@ from kuntur.classad.engine import Expr, evaluate, is_true, parse, references
 from kuntur.core import gpu_mismatch
 from kuntur.core.machine import Offer
 from kuntur.core.matching.groups import Group
+from kuntur.core.run_as_owner import AS_OWNER
 from kuntur.core.values import readable, string
-from kuntur.core.windows.matching import AS_OWNER, modernised
+from kuntur.core.windows.matching import modernised
 from kuntur.core.wording import range_of, some
 from kuntur.protocol.shares import Obstacle
 
@@ -77,7 +78,9 @@ def _other_accounts(group: Group, offers: list[Offer], wall: float) -> Obstacle 
     accounts = some(sorted({string(offer, "workeraccount") for offer in others}), " or ")
     return Obstacle(
         "start",
-        readable(f"has run_as_owner, and its Windows machines run jobs as {accounts}, not {group.owner}"),
+        readable(
+            f"has run_as_owner, and the machines that suit it run jobs as {accounts}, not {group.owner}"
+        ),
         "Submit it without run_as_owner, or start a worker there under its owner's account.",
     )
 

@@ -3,6 +3,7 @@
 import shutil
 
 from kuntur.classad.engine import quote
+from kuntur.core.run_as_owner import AS_OWNER
 from kuntur.protocol.jobs import Ad
 from kuntur.protocol.monitoring import CONTAINMENT, MEMORY_LIMITS
 from kuntur.protocol.resources import Resources
@@ -58,4 +59,5 @@ def machine_ad(settings: Settings, detected: Resources) -> Ad:
             if isinstance(ids, list)
         },
     }
+    ad |= {"Requirements": f"START && {AS_OWNER}", "WorkerAccount": quote(native.account_name())}
     return ad | native.restrictions(ad)

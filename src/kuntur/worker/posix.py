@@ -76,6 +76,10 @@ def _read(path: str) -> str:
         return ""
 
 
+def account_name() -> str:
+    return accounts.name_of(os.geteuid())
+
+
 def restrictions(ad: Ad) -> Ad:
     """Attributes that keep away the jobs which this system cannot run, whatever the configuration says."""
     return {}

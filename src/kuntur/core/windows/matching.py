@@ -1,9 +1,6 @@
-"""Which jobs a Windows machine turns down, and what to tell their owners."""
+"""What to tell the owners of jobs that ask for Windows by its old names."""
 
 import re
-
-# A worker on Windows has one account, and cannot log anybody else on.
-AS_OWNER = "(TARGET.RunAsOwner =!= true || TARGET.Owner == MY.WorkerAccount)"
 
 _OLD_SPELLINGS = {
     r'substr\s*\(\s*((?:TARGET\.)?OpSys)\s*,\s*0\s*,\s*[1-5]\s*\)\s*==\s*"WINNT"': r'\1 == "WINDOWS"',

@@ -13,7 +13,6 @@ from ctypes.wintypes import BOOL, DWORD
 import psutil
 
 from kuntur.classad.engine import quote
-from kuntur.core.windows.matching import AS_OWNER
 from kuntur.protocol.jobs import Ad
 from kuntur.protocol.signals import Signal
 from kuntur.system.native import boot_time
@@ -77,7 +76,7 @@ def boot_id() -> str:
     return str(times[0] - times[4])
 
 
-def _account() -> str:
+def account_name() -> str:
     name = ctypes.create_unicode_buffer(257)
     _user_name(name, ctypes.byref(DWORD(len(name))))
     return name.value
@@ -85,8 +84,6 @@ def _account() -> str:
 
 def restrictions(ad: Ad) -> Ad:
     return {
-        "Requirements": f"START && {AS_OWNER}",
-        "WorkerAccount": quote(_account()),
         # No path means the same here and on the scheduler's machine, even if they mount the same disks.
         "FileSystemDomain": '"windows.' + ad["FileSystemDomain"][1:],
     }
