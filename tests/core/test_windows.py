@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kuntur.classad.engine import TextScope, quote
+from kuntur.classad.engine import TextScope, evaluate, parse, quote
+from kuntur.core.run_as_owner import AS_OWNER
 from kuntur.core.windows import command_lines, names
 from kuntur.core.windows.matching import modernised
 from kuntur.core.windows.programs import for_windows
@@ -141,6 +142,12 @@ def test_a_program_that_stays_is_found_by_its_own_path():
 )
 def test_a_desktop_that_cannot_be_seen_is_not_called_idle(sessions, own, own_idle, expected):
     assert idle_seconds(sessions, own, own_idle) == expected
+
+
+@pytest.mark.parametrize(("wish", "matches"), [("undefined", True), ("false", True), ("1", False)])
+def test_a_job_that_wants_its_owners_account_matches_no_other(wish, matches):
+    machine, job = TextScope({"WorkerAccount": '"one"'}), TextScope({"Owner": '"two"', "RunAsOwner": wish})
+    assert evaluate(parse(AS_OWNER), machine, job) is matches
 
 
 def test_old_requirements_get_todays_names():

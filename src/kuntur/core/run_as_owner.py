@@ -3,7 +3,11 @@
 from kuntur.protocol.jobs import Ad
 
 # Part of every machine's Requirements. Only in a multi-user pool can a worker act as another account.
-AS_OWNER = "(TARGET.RunAsOwner =!= true || MY.SwitchesAccounts =?= true || TARGET.Owner == MY.WorkerAccount)"
+# The `&&` makes a truth value of a number.
+AS_OWNER = (
+    "((TARGET.RunAsOwner && true) =!= true || MY.SwitchesAccounts =?= true "
+    "|| TARGET.Owner == MY.WorkerAccount)"
+)
 
 
 def in_pool(ad: Ad, *, is_multi_user: bool) -> Ad:
