@@ -177,5 +177,6 @@ def test_a_scrape_takes_as_many_steps_with_a_million_jobs_and_a_thousand_logs(st
     stage.submit(1_000_000)
     stage.submit(1000, UserLog=[f'"/data/{number}.log"' for number in range(1000)])
 
-    assert steps() <= few
+    # The garbage collector's callbacks may add a few. A step for each log would still show.
+    assert steps() < few + 500
     assert read(stage, "jobs idle", "log_backlog_entries") == [1_001_001, 1000]

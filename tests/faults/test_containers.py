@@ -8,7 +8,7 @@ import pytest
 from tests.devices.sites import INSTALLED
 from tests.support.pools import write
 
-pytestmark = [pytest.mark.lab, pytest.mark.timeout(400)]
+pytestmark = [pytest.mark.lab, pytest.mark.waits, pytest.mark.timeout(400)]
 
 
 def test_a_container_has_ended_by_the_time_that_its_lease_runs_out(lab, monkeypatch):

@@ -16,6 +16,7 @@ from tests.support.network import free_port
 from tests.support.pools import until
 
 DOCS = Path(__file__).parents[2] / "docs"
+PROMETHEUS = DOCS.parent / "build/lab/prometheus/usr/bin"
 
 
 def test_a_job_moves_the_metrics_by_what_it_did(pool):
@@ -77,10 +78,12 @@ def test_prometheus_scrapes_with_the_job_that_is_printed(net):
     job = server.run("token", "--metrics", "pool's.crt").stdout
     assert "PRIVATE" not in Path("pool's.crt").read_text()
     Path("prometheus.yml").write_text("global:\n  scrape_interval: 1s\n" + job)
-    subprocess.run(["promtool", "check", "metrics"], input=get(server, "/metrics")[1], text=True, check=True)
+    subprocess.run(
+        [PROMETHEUS / "promtool", "check", "metrics"], input=get(server, "/metrics")[1], text=True, check=True
+    )
     rules = (DOCS / "monitoring.md").read_text().split("```yaml\ngroups:")[1].split("```")[0]
     Path("rules.yml").write_text("groups:" + rules)
-    subprocess.run(["promtool", "check", "rules", "rules.yml"], check=True)
+    subprocess.run([PROMETHEUS / "promtool", "check", "rules", "rules.yml"], check=True)
 
     def scraped():
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -89,7 +92,7 @@ def test_prometheus_scrapes_with_the_job_that_is_printed(net):
 
     address = f"127.0.0.1:{free_port()}"
     flags = ["--config.file=prometheus.yml", "--storage.tsdb.path=data", f"--web.listen-address={address}"]
-    with subprocess.Popen(["prometheus", *flags]) as prometheus:
+    with subprocess.Popen([PROMETHEUS / "prometheus", *flags]) as prometheus:
         try:
             assert "idle" in {each["metric"]["state"] for each in until(scraped, "a scrape")}
         finally:
