@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from kuntur.cli.pool.head import IDLE_SECONDS
 from kuntur.scheduler.head_worker import RETRY_SECONDS
 from kuntur.system import locks
 from tests.support.pools import processes_with, script, until, write
@@ -42,4 +41,4 @@ def test_down_leaves_no_worker_behind_for_a_job_that_it_sent_back(own_pool):
 
     own_pool.run("down")
 
-    until(lambda: not processes_with(str(own_pool.home)), "the successor to be gone", IDLE_SECONDS * 2 / 3)
+    until(lambda: not processes_with(str(own_pool.home)), "the successor to be gone", 20)

@@ -13,7 +13,8 @@ from kuntur.system.home import Home
 from kuntur.system.logs import start_logging
 from kuntur.worker.main import Placement, serve
 
-IDLE_SECONDS = 30.0
+# Starting this worker doubles the time of a small DAG, so it stays while someone edits and tries again.
+IDLE_SECONDS = 600.0
 
 
 def main() -> None:
