@@ -4,6 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from kuntur.core import deck, drain, scheduler, story, worker
+from kuntur.core.clock import Now
 from kuntur.core.sharing import SharingRules
 from kuntur.core.state import Send
 from kuntur.protocol import joblog, link
@@ -125,15 +126,34 @@ def test_a_job_that_fits_nowhere_is_no_rival(bench, machine):
     assert len(waiting(bench)) == 4
 
 
-@pytest.mark.parametrize(
-    "special",
-    [{"ConcurrencyLimits": '"seat"'}, {"ShouldTransferFiles": '"YES"'}, {"Args": '"$$(Name)"'}],
-)
+@pytest.mark.parametrize("special", [{"ConcurrencyLimits": '"seat"'}, {"Args": '"$$(Name)"'}])
 def test_only_plain_jobs_go_on_deck(bench, special):
     scheduler.reconfigure(bench.state, replace(bench.settings, sharing=SharingRules({"seat": 5})))
     machine = join(bench)
     bench.submit(10, **special)
     finish(bench, machine, 3)
+    assert waiting(bench) == []
+
+
+def test_a_job_with_files_tells_of_its_inputs_only_when_its_turn_comes(bench):
+    machine = join(bench)
+    bench.submit(10, UserLog=LOG, ShouldTransferFiles='"YES"')
+    finish(bench, machine, 3)
+    assert [order.ticket is not None for order in orders(bench, link.Start) if order.after] == [True] * 5
+    assert "TransferringInput" not in bench.ads(ids("1.4"))[0]
+    finish(bench, machine)
+    for run in waiting(bench):
+        give_back(bench, machine, run)
+    transfers = [event for event in bench.events if isinstance(event, joblog.FileTransfer)]
+    assert [event.finished for event in transfers if not event.output] == [False, True] * 4 + [False]
+
+
+def test_none_go_on_deck_behind_short_jobs_whose_inputs_are_slow(bench):
+    machine = join(bench)
+    bench.submit(10, ShouldTransferFiles='"YES"')
+    for _ in range(3):
+        bench.now = Now(bench.now.wall + deck.WORK_SECONDS, bench.now.steady + deck.WORK_SECONDS)
+        finish(bench, machine)
     assert waiting(bench) == []
 
 

@@ -83,7 +83,7 @@ class Submission:
         self.waits_for_all = self.is_gang and world.chance(0.4)
         self.saving = rng.choice(("interval", "interval", "eviction", "exit")) if "dumper" in kind else None
         self.interval = rng.choice((2, 5)) if self.saving == "interval" else 0
-        self.transfers = world.chance(0.0 if self.is_burst else 0.6) or self.saving is not None
+        self.transfers = world.chance(0.4 if self.is_burst else 0.6) or self.saving is not None
         self.memory = 100 if self.is_gang else rng.choice((100, 100, 400))
         self.log_name = rng.choice((SHARED_LOG, "own.log"))
         self.jobs = self._gang() if self.is_gang else self._serial_jobs()

@@ -39,6 +39,7 @@ class Plan:
     `ambush` is the chance that a fault follows on the heels of a delicate step. Each submission is of one
     of the `kinds`, and has each of the `traits` or not. `lengths` are the longest times of jobs, and
     `outages` the ranges of those of faults, in leases. `lasting` is the chance that a sick mount stays so.
+    `pace` scales the time of quick steps. Only if they are very quick do jobs with files go on deck.
     """
 
     lease: int
@@ -56,6 +57,7 @@ class Plan:
     neglect: float
     strikes: int
     ambush: float
+    pace: float = 1.0
 
 
 def draw(rng):
@@ -84,4 +86,5 @@ def draw(rng):
         neglect=rng.choice((0, 0, 0, 1.5 * lease)),
         strikes=rng.randint(2, 12),
         ambush=rng.choice((0.1 * ("burst" in kinds), 0.05, 0.2)),
+        pace=0.1 if luck > 0.94 else 1.0,
     )

@@ -20,6 +20,7 @@ COMMON = (
     "logged NodeTerminated",
 )
 NOTABLE = (
+    "job with files began from the deck",
     "start hangs",
     "others finished beside a sick mount",
     "temporary discarded",

@@ -12,6 +12,7 @@ class Timeline:
     def __init__(self, seed, trace=None):
         self.rng = random.Random(seed)
         self.now = 0.0
+        self.pace = 1.0
         self.seen = Counter()
         self.trace = trace
         self.is_over = False
@@ -40,7 +41,7 @@ class Timeline:
 
     def moment(self):
         """How long a quick thing takes."""
-        return 0.001 + 0.02 * self.rng.random()
+        return self.pace * (0.001 + 0.02 * self.rng.random())
 
     def note(self, who, what, *details):
         """Counts a notable path, and traces it."""

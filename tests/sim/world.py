@@ -47,6 +47,7 @@ class World(Timeline):
     def __init__(self, seed, trace=None, store=None, **choices):
         super().__init__(seed, trace)
         self.plan = dataclasses.replace(plan.draw(self.rng), **choices)
+        self.pace = self.plan.pace
         self.say("world", self.plan)
         self.is_stormy = True
         self.troubles = []
@@ -193,7 +194,10 @@ class World(Timeline):
     def on_launched(self, process):
         what = "job resumed" if process.sandbox.restored else "job started"
         self.note(process.host.name, what, f"{process.part.name} as run {process.run}")
-        self.seen["job began from the deck"] += process.sandbox.order.after > 0
+        if (order := process.sandbox.order).after:
+            self.seen[
+                "job with files began from the deck" if order.ticket else "job began from the deck"
+            ] += 1
         invariants.check(invariants.AT_LAUNCH, self, process)
         process.part.processes.append(process)
         self.runs[process.run].processes.append(process)

@@ -24,7 +24,7 @@ def top_up(state: State) -> None:
     for (machine, slot), (cluster, wanted) in slots.items():
         line = machine.on_deck.get(slot)
         last, missing = line[-1] if line else machine.slots.get(slot), wanted - len(line or ())
-        if last is None or last.cluster != cluster or last.transfers or state.queue.traffic.is_stuck:
+        if last is None or last.cluster != cluster or state.queue.traffic.is_stuck:
             continue
         for match in state.matchmaker.successors(last, machine, missing, state.now):
             if (last := _put_on_deck(state, match, last)) is None:
@@ -34,7 +34,7 @@ def top_up(state: State) -> None:
 def _put_on_deck(state: State, match: Match, last: Run) -> Run | None:
     job = state.queue.job(match.span)
     is_alike = match.claim == last.claim and runs.lease_of(state, job) == last.lease
-    if match.hold or not is_alike or runs.needs_transfer(state, job, match.machine):
+    if match.hold or not is_alike or job.span.checkpoints:
         state.queue.revise(match.span)
         state.matchmaker.enqueue(match.span)
         return None
@@ -61,7 +61,9 @@ def on_slot_freed(state: State, run: Run, report: wire.Ended) -> None:
 def _note_pace(state: State, machine: Machine, run: Run, waiting: int, has_succeeded: bool) -> None:
     """A line grows by one with each quick success, so a quick job among slow ones costs little."""
     waiting = state.brisk_slots.pop((machine, run.slot), (0, waiting))[1]
-    most = min(RUNS_MAX, int(WORK_SECONDS / max(run.seconds_lived, 0.001)))
+    # A slot waits for a job's inputs too.
+    seconds = (run.ended or 0) - run.began if run.transfers else run.seconds_lived
+    most = min(RUNS_MAX, int(WORK_SECONDS / max(seconds, 0.001)))
     cluster = state.queue.clusters.get(run.cluster)
     is_plain = cluster and not cluster.is_gang and gates.DEFERRAL_KEYS.isdisjoint(cluster.keys)
     if has_succeeded and most > 1 and is_plain and machine.has_deck:
@@ -86,9 +88,11 @@ def _promote(state: State, run: Run, wall: float) -> None:
     machine.occupy(run)
     state.matchmaker.on_started(run, state.now)
     state.save(run)
-    job = state.queue.job_of(run)
+    if (job := state.queue.job_of(run)) is None:
+        return
+    runs.note_input_began(state, job, run)
     # A drain may have come too late, and then the result counts. A hold stands, even after its release.
-    if job and job.span.status is Status.IDLE and run.fate is wire.Fate.VACATED:
+    if job.span.status is Status.IDLE and run.fate is wire.Fate.VACATED:
         runs.mark_running(state, job.span, int(wall))
 
 

@@ -70,7 +70,7 @@ def create(
         slot=after.slot if after else machine.free_slot(),
         allocation=match.allocation,
         lease=after.lease if after else lease_of(state, job),
-        transfers=after is None and needs_transfer(state, job, machine),
+        transfers=needs_transfer(state, job, machine),
         began=wall,
         account=_account_for(state, job, machine),
         claim=match.claim,
@@ -164,11 +164,8 @@ def order_start(state: State, job: Job, run: Run) -> None:
         return
     machine = state.machines[run.host.life]
     ticket = tickets.ticket_for(state, run.id) if run.transfers else None
-    # Here, and not when the worker shows its ticket, so that the grant need not wait for another commit.
-    if ticket and not run.input_began and run.node is None:
-        run.input_began = True
-        state.save(run)
-        state.log(job, joblog.FileTransfer(output=False, finished=False, address=run.host.address))
+    if not run.after:
+        note_input_began(state, job, run)
     start = Start(
         run.id,
         run.owner,
@@ -189,6 +186,14 @@ def order_start(state: State, job: Job, run: Run) -> None:
         after=run.after,
     )
     state.order(machine.link, start)
+
+
+def note_input_began(state: State, job: Job, run: Run) -> None:
+    """Not left until the worker shows its ticket, so that the grant need not wait for another commit."""
+    if run.transfers and not run.input_began and run.node is None:
+        run.input_began = True
+        state.save(run)
+        state.log(job, joblog.FileTransfer(output=False, finished=False, address=run.host.address))
 
 
 def _is_limit(state: State, job: Job, machine: Machine, request: str) -> bool:
