@@ -5,6 +5,7 @@ has one order in flight. After any failure the next order is marked doubtful, an
 what the file holds past the last receipt's offset before it writes.
 """
 
+import math
 from collections import deque
 from collections.abc import Container, Iterator
 from itertools import chain, islice
@@ -28,6 +29,9 @@ RETRY_SECONDS_MAX = 60.0
 GIVE_UP_SECONDS = 7 * 86400.0
 # Entries carry the second in which they were made, so older ones cannot be mistaken for new ones.
 OFFSET_KEPT_SECONDS = 60.0
+# The busier a log, the longer it rests after a write, so that more entries share the next one and its sync.
+REST_SECONDS_PER_ENTRY = 0.003
+REST_SECONDS_MAX = 0.12
 
 
 class Refill(Struct, frozen=True):
@@ -53,6 +57,9 @@ class Log:
         self.error = ""
         self.retry_at = 0.0
 
+    def owes(self, serial: int) -> bool:
+        return bool(self.rows) and self.rows[0].serial <= serial
+
 
 class Outbox:
     def __init__(self, snapshot: Snapshot, journal: Journal, counters: Counters, now: Now) -> None:
@@ -70,6 +77,8 @@ class Outbox:
         self._due_mail: dict[LogKey, None] = {}
         self._in_flight: dict[LogKey, float] = {}
         self._slow: set[LogKey] = set()
+        self._resting: dict[LogKey, float] = {}
+        self._awaited = 0
         self._mail_in_flight: set[LogKey] = set()
         for key in snapshot.backlogs:
             self._mark_due(key)
@@ -95,6 +104,7 @@ class Outbox:
         self._mark_due(key)
 
     def orders(self, postage: Postage | None, now: Now) -> Iterator[AppendLog | SendMail | Refill]:
+        self._end_rests(now)
         while self._due and len(self._in_flight) < ORDERS_IN_FLIGHT:
             if isinstance(key := self._next(self._due), Refill):
                 yield key
@@ -112,19 +122,39 @@ class Outbox:
                 self._mail_in_flight.add(key)
                 yield SendMail(key.owner, key.path, self.logs[key].rows[0].entry, postage)
 
+    def _end_rests(self, now: Now) -> None:
+        for key, until in list(self._resting.items()):
+            if until <= now.steady or self.logs[key].owes(self._awaited):
+                del self._resting[key]
+                self._mark_due(key)
+
+    @property
+    def rests_until(self) -> float:
+        """When `orders` must next be called."""
+        return min(
+            (until for key, until in self._resting.items() if self.logs[key].backlog), default=math.inf
+        )
+
+    def hurry(self) -> int:
+        """Somebody waits for the entries so far, so no rest delays them. Returns the serial of the last."""
+        self._awaited = self._counters.entry
+        return self._awaited
+
     def _next(self, due: dict[LogKey, None]) -> LogKey | Refill | None:
         key = next(iter(due))
         del due[key]
         log = self.logs.get(key)
-        if log is None or not log.backlog or log.in_flight or log.refilling or key in self._failing:
+        if log is None or not log.backlog or log.in_flight or log.refilling:
+            return None
+        if key in self._failing or key in self._resting:
             return None
         log.refilling = len(log.rows) < min(log.backlog, ORDER_ROWS)
         return Refill(key) if log.refilling else key
 
     def is_writing(self, owner: str, serial: int, since: float) -> bool:
         """Whether an entry up to `serial` is on its way to a log of this owner's that has moved `since`."""
-        logs = (self.logs[key] for key in self._in_flight if key.owner == owner)
-        return any(log.last_progress >= since and log.rows[0].serial <= serial for log in logs)
+        logs = (self.logs[key] for key in chain(self._in_flight, self._resting) if key.owner == owner)
+        return any(log.last_progress >= since and log.owes(serial) for log in logs)
 
     def stuck(self) -> Iterator[LogKey]:
         """The logs whose last write failed, or has been out for more than a second."""
@@ -161,7 +191,8 @@ class Outbox:
         if not receipt.error:
             log.offset = self._journal.changes.offsets[key] = receipt.offset
             log.last_progress = now.steady
-        self._mark_due(key)
+        rest = min(REST_SECONDS_PER_ENTRY * (sent - 1), REST_SECONDS_MAX) if sent < ORDER_ROWS else 0
+        self._resting[key] = now.steady + rest
 
     def on_courier_restarted(self) -> None:
         for key in sorted(
@@ -188,4 +219,5 @@ class Outbox:
         horizon = now.steady - OFFSET_KEPT_SECONDS
         for key in [key for key, log in self.logs.items() if not log.backlog and log.last_progress < horizon]:
             del self.logs[key]
+            self._resting.pop(key, None)
             self._journal.changes.offsets[key] = None

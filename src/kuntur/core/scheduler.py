@@ -161,7 +161,9 @@ _TIMERS: dict[str, Callable[[State, str], None]] = {
 def next_timer(state: State) -> float:
     """When `drain` must next be called, if no event comes first."""
     has_work = state.matchmaker.unsorted or state.has_new_jobs or state.restless_gangs or state.ungreeted
-    return state.now.steady if has_work or enforcement.has_work(state) else state.timers[0][0]
+    if has_work or enforcement.has_work(state):
+        return state.now.steady
+    return min(state.timers[0][0], state.outbox.rests_until)
 
 
 def _start_runs(state: State) -> None:

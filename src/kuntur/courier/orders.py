@@ -16,7 +16,6 @@ from kuntur.courier.journals import Journals
 from kuntur.courier.routing import NoAccount, Router, Trip
 from kuntur.courier.sickness import Stuck
 from kuntur.protocol.courier import (
-    ORDER_ROWS,
     AppendLog,
     Cargo,
     Discard,
@@ -34,9 +33,6 @@ from kuntur.transfer.temporaries import path_of
 
 LANE_RETRY_SECONDS = 0.5
 READ_SECONDS = 10.0
-# The busier a log, the longer its receipt is held back, so that more entries share the next write and sync.
-PAUSE_SECONDS_PER_ENTRY = 0.003
-PAUSE_SECONDS_MAX = 0.12
 
 log = logging.getLogger(__name__)
 _log_receipts = msgpack.Decoder(LogWritten)
@@ -56,13 +52,7 @@ def append(router: Router, order: AppendLog) -> LogWritten:
         receipt = LogWritten(order.owner, order.path, 0, readable(str(error)))
     if receipt.error:
         log.warning("Cannot write the job log %r: %s", os.fsdecode(order.path[-1000:]), receipt.error)
-    pace(order)
     return receipt
-
-
-def pace(order: AppendLog) -> None:
-    if len(order.entries) < ORDER_ROWS:
-        time.sleep(min(PAUSE_SECONDS_PER_ENTRY * (len(order.entries) - 1), PAUSE_SECONDS_MAX))
 
 
 def deadline(path: bytes) -> Callable[[], None]:

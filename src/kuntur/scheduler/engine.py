@@ -1,6 +1,7 @@
 """Drives the core: applies events in memory, commits them in batches, and only then lets anything out."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -99,7 +100,9 @@ class Engine:
         """Scripts read a job's log as soon as a command has told them of it. A stuck log delays nobody."""
         with suppress(TimeoutError):
             async with asyncio.timeout(LOG_PATIENCE_SECONDS):
-                serial = self.state.counters.entry
+                serial = self.state.outbox.hurry()
+                if self.state.outbox.rests_until < math.inf:
+                    self._wake.set()
                 while self.state.outbox.is_writing(owner, serial, time.monotonic() - LOG_PATIENCE_SECONDS):
                     await self.next_batch()
 

@@ -136,7 +136,6 @@ class Storage:
                 logs.append(errand.pool, errand.in_pool(order.path.decode()), order)
         except (FileError, OSError) as error:
             return LogWritten(order.owner, order.path, 0, readable(str(error)))
-        orders.pace(order)
         return LogWritten(order.owner, order.path, 0)
 
     def peek(self, order: ReadFile, shelf: Shelf) -> Piece | None:
