@@ -25,9 +25,11 @@ def digest_of(data: bytes | bytearray | memoryview) -> bytes:
     return blake3(data).digest()  # type: ignore[arg-type, unused-ignore]
 
 
-def read_block(descriptor: int, offset: int) -> bytes:
-    """Short only at the end of the file."""
-    data = native.read_at(descriptor, CHUNK_BYTES, offset)
+def read_block(descriptor: int, offset: int, expected: int = CHUNK_BYTES) -> bytes:
+    """Short only at the end of the file. If that is where it is `expected`, one small read is enough."""
+    data = native.read_at(descriptor, min(max(expected, 0) + 1, CHUNK_BYTES), offset)
+    if len(data) == expected:
+        return data
     while 0 < len(data) < CHUNK_BYTES:
         if not (more := native.read_at(descriptor, CHUNK_BYTES - len(data), offset + len(data))):
             break

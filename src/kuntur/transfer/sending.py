@@ -125,7 +125,7 @@ def _file_items(
     while size == CHUNK_BYTES:
         if ours and (digest := digest_at(ours, offset)) and digest == digest_at(theirs, offset):
             yield Same(digest, size := min(CHUNK_BYTES, status.st_size - offset))
-        elif size := len(data := read_block(descriptor, offset)):
+        elif size := len(data := read_block(descriptor, offset, status.st_size - offset)):
             digest = digest_of(data)
             is_held = digest in held.spare or digest == digest_at(theirs, offset)
             yield Same(digest, size) if is_held else Chunk(digest, memoryview(data))
