@@ -124,22 +124,24 @@ def test_a_leader_that_is_cut_off_from_the_database_lets_go_and_its_dag_goes_on(
     assert Path("steps").read_text() == "first\nsecond\n"
 
 
-def test_down_leaves_no_worker_behind_for_the_other_head_nodes_jobs(pair):
+def test_down_leaves_no_worker_behind_for_the_other_head_nodes_jobs(pair, request):
     a, b = pair.server, pair.add_standby()
     script("long.sh", "touch started; exec sleep 600")
     a.submit("universe = local\nexecutable = long.sh\nqueue")
     eventually(Path("started").exists, "the job to start")
+
+    def own_workers(head):
+        return [each for each in processes_with(str(head.home)) if "kuntur.cli.pool.head" in each.cmdline()]
+
+    # The first one has a run, so it would wait for its scheduler for ever.
+    request.addfinalizer(own_workers(a)[0].kill)
     a.child.terminate()
-
-    def starting():
-        return [each for each in processes_with(str(b.home)) if "kuntur.cli.pool.head" in each.cmdline()]
-
-    (worker,) = until(starting, "the new leader's own worker")
+    (worker,) = until(lambda: own_workers(b), "the new leader's own worker")
     worker.suspend()  # So that it has no lock yet by which `down` could find it.
     b.run("down")
     with suppress(psutil.NoSuchProcess):
         worker.resume()
-    until(lambda: not starting(), "it to be gone")
+    until(lambda: not own_workers(b), "it to be gone")
 
 
 def test_spooled_files_and_commands_pass_through_a_standby(pair):
