@@ -9,7 +9,7 @@ from kuntur.classad.errors import ExpressionError
 from kuntur.classad.frames import Evaluation, Frame
 from kuntur.classad.parser import enlarge_cache, parse, parse_old
 from kuntur.classad.references import References, conjuncts, disjuncts, equated, references
-from kuntur.classad.scopes import EMPTY, Scope, TextScope, binding, binding_of
+from kuntur.classad.scopes import EMPTY, Scope, TextScope, binding, binding_of, parse_or_error
 from kuntur.classad.series import evaluate_series
 from kuntur.classad.spelling import is_attribute_name, quote
 from kuntur.classad.syntax import Expr, Literal, Record, as_expr
@@ -45,6 +45,7 @@ __all__ = [
     "is_true",
     "parse",
     "parse_old",
+    "parse_or_error",
     "quote",
     "references",
     "to_old",

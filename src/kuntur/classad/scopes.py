@@ -50,7 +50,7 @@ class TextScope:
         return found
 
     def bindings(self) -> Iterable[tuple[str, Expr]]:
-        return ((name, _parse_or_error(text)) for name, text in self._ad.items())
+        return ((name, parse_or_error(text)) for name, text in self._ad.items())
 
 
 @lru_cache(maxsize=32)
@@ -66,16 +66,16 @@ def binding(expr: Expr) -> Binding:
 
 def binding_of(text: str) -> Binding:
     """ERROR if it does not parse."""
-    return _short_binding(text) if len(text) < _SHORT_TEXT else _parse_or_error(text)
+    return _short_binding(text) if len(text) < _SHORT_TEXT else parse_or_error(text)
 
 
 @lru_cache(maxsize=4096)
 def _short_binding(text: str) -> Binding:
     """Most of a job's texts are those of the job before it."""
-    return binding(_parse_or_error(text))
+    return binding(parse_or_error(text))
 
 
-def _parse_or_error(text: str) -> Expr:
+def parse_or_error(text: str) -> Expr:
     try:
         return parse(text)
     except ExpressionError:

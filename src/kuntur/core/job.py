@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from kuntur.classad.engine import Expr, ExpressionError, binding_of, parse, references, value_text
+from kuntur.classad.engine import Expr, binding_of, parse_or_error, references, value_text
 from kuntur.core import files, traffic
 from kuntur.core.job_attributes import (
     KEPT,
@@ -47,14 +47,6 @@ _spelt = lru_cache(maxsize=1024, typed=True)(value_text)
 
 def _layer(*attributes: Ad | dict[str, Column]) -> Layer:
     return {name.lower(): (name, value) for part in attributes for name, value in part.items()}
-
-
-def _parse(text: str) -> Expr:
-    """Admission tries a column with one job's number. With another's, the text may not parse."""
-    try:
-        return parse(text)
-    except ExpressionError:
-        return parse("error")
 
 
 class Cluster:
@@ -188,7 +180,8 @@ class Job:
     def referred_to(self, text: str) -> Iterable[str]:
         if PLAIN_LITERAL.fullmatch(text):
             return ()
-        found = references(_parse(text))
+        # Admission tries a column with one job's number. With another's, the text may not parse.
+        found = references(parse_or_error(text))
         return self.keys() if found.dynamic else found.my | found.bare
 
     def stretch(self, start: int, stop: int, judge: Callable[["Job"], T]) -> tuple[T, int]:

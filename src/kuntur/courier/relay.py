@@ -53,9 +53,10 @@ def send_inputs(transfer: Transfer, trip: Trip, plan: FilePlan, more: Iterable[I
         large = [file for _, offer in offers for file in offer.large][:LARGE_FILES_MAX]
         transfer.announce(sum(offer.size for _, offer in offers))
         _check_size(transfer.total, transfer.grant.size)
-        transfer.accept(Accepted(transfer.total, large), with_files=not (ask.holds or large))
+        needs_inventory = ask.holds or bool(large)
+        transfer.accept(Accepted(transfer.total, large), with_files=not needs_inventory)
         held = Inventory()
-        if ask.holds or large:
+        if needs_inventory:
             held.receive(transfer.peer)
         transfer.expect(transfer.total - sum(map(len, held.files.values())) // DIGEST_BYTES * CHUNK_BYTES)
         for lane, offer in offers:
