@@ -9,6 +9,7 @@ from kuntur.core.sharing import SharingRules
 from kuntur.core.state import Send
 from kuntur.protocol import joblog, link
 from kuntur.protocol.jobs import Status
+from kuntur.protocol.records import Checkpoint
 from tests.core.bench import ids
 from tests.core.worker_rig import RUN, SIZE, Rig
 
@@ -154,6 +155,14 @@ def test_none_go_on_deck_behind_short_jobs_whose_inputs_are_slow(bench):
     for _ in range(3):
         bench.now = Now(bench.now.wall + deck.WORK_SECONDS, bench.now.steady + deck.WORK_SECONDS)
         finish(bench, machine)
+    assert waiting(bench) == []
+
+
+def test_a_job_with_a_checkpoint_does_not_go_on_deck(bench):
+    machine = join(bench)
+    cluster = bench.submit(10, ShouldTransferFiles='"YES"')
+    bench.state.queue.at_or_after(cluster, 1).checkpoints = (Checkpoint(1, 1, 0, 0),)
+    finish(bench, machine, 3)
     assert waiting(bench) == []
 
 
